@@ -1,0 +1,119 @@
+"""Circuits, and the files that hold them."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from pathlib import Path, PurePath
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Bool
+
+from recgap_core.errors import RecgapError, require_known
+from recgap_core.graph import Graph
+from recgap_core.stable import digest
+
+FILE_FORMAT = 1
+Unit = Literal["edge", "head"]
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """A set of edges, or a set of heads with the input and every MLP live. Nothing prunes it."""
+
+    name: str
+    model: str
+    graph: Graph
+    unit: Unit
+    members: Bool[np.ndarray, " component"]  # over the graph's edges or heads
+    restored: frozenset[int] = frozenset()  # receivers that read excluded edges from the intact run
+
+    @classmethod
+    def of(cls, name: str, model: str, graph: Graph, components: Iterable[str], unit: Unit = "edge") -> "Circuit":
+        """From the names of edges or heads."""
+        universe, index = (graph.edges, graph.edge_index) if unit == "edge" else (graph.heads, graph.head_index)
+        members = np.zeros(len(universe), dtype=bool)
+        members[[index(component) for component in components]] = True
+        return cls(name, model, graph, unit, members)
+
+    @property
+    def size(self) -> int:
+        return int(np.count_nonzero(self.members))
+
+    @property
+    def components(self) -> list[str]:
+        return list(compress(self.graph.edges if self.unit == "edge" else self.graph.heads, self.members))
+
+    @property
+    def edges(self) -> list[str]:
+        return list(compress(self.graph.edges, self.kept[self.graph.legal]))
+
+    @property
+    def kept(self) -> Bool[np.ndarray, "receiver source"]:
+        kept = self.graph.legal.copy()
+        if self.unit == "edge":
+            kept[self.graph.legal] = self.members
+        else:
+            for head in compress((node for node in self.graph.nodes if node.head is not None), ~self.members):
+                kept[head.receivers] = kept[:, head.source] = False
+        return kept
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for circuits that keep and restore the same edges, whatever their names."""
+        return digest(self.kept, *sorted(self.restored))
+
+    def restoring(self, receivers: Iterable[str]) -> "Circuit":
+        """The same circuit, with these receivers reading their excluded edges from the intact run."""
+        return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)))
+
+    def require_model(self, model: str, graph: Graph) -> None:
+        if _short_name(self.model) != _short_name(model) or self.graph != graph:
+            raise RecgapError(f"circuit {self.name!r} is for the model {self.model!r}, not {model!r}")
+
+    def save(self, path: str | Path) -> None:
+        content = {"format": FILE_FORMAT, "model": self.model, "unit": self.unit, f"{self.unit}s": self.components}
+        content |= {"edges": self.edges, "restored": [self.graph.receivers[index] for index in sorted(self.restored)]}
+        Path(path).write_text(json.dumps(content, indent=1) + "\n")
+
+    def __repr__(self) -> str:
+        return f"<Circuit {self.name}: {self.size} {self.unit}s of {self.model}>"
+
+
+def read_circuit(path: Path, model: str, graph: Graph) -> Circuit:
+    """Read a circuit file for the given model. The circuit takes the file's stem as its name."""
+    try:
+        return _parse(json.loads(path.read_bytes()), path.stem, model, graph)
+    except OSError as error:
+        raise RecgapError(f"cannot read the circuit file {path}: {error.strerror}") from error
+    except RecgapError as error:
+        raise RecgapError(f"{path}: {error}") from error
+    except ValueError as error:
+        raise RecgapError(f"{path} is not JSON: {error}") from error
+
+
+def _parse(content: object, name: str, model: str, graph: Graph) -> Circuit:
+    fields = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
+    if fields.get("format", FILE_FORMAT) != FILE_FORMAT:
+        raise RecgapError(f"format {fields['format']!r} is not one that this release reads; upgrade recgap")
+    if _short_name(str(fields.get("model", model))) != _short_name(model):
+        raise RecgapError(f"the circuit is for the model {fields['model']!r}, not {model!r}")
+
+    def names(key: str) -> list[str]:
+        if not isinstance(fields.get(key), list) or not all(isinstance(item, str) for item in fields[key]):
+            raise RecgapError(f'expected a JSON object whose "{key}" is a list of names')
+        return fields[key]
+
+    unit = fields.get("unit", "head" if "heads" in fields and "edges" not in fields else "edge")
+    require_known("unit", unit, ("edge", "head"))
+    circuit = Circuit.of(name, model, graph, names(f"{unit}s"), unit)
+    if unit == "head" and "edges" in fields and Circuit.of(name, model, graph, names("edges")).key != circuit.key:
+        raise RecgapError('its "heads" and its "edges" describe different circuits; remove one of them')
+    return circuit.restoring(names("restored")) if "restored" in fields else circuit
+
+
+def _short_name(model: str) -> str:
+    """`gpt2`, `openai-community/gpt2` and a folder called gpt2 name one model."""
+    return PurePath(model).name.lower()

@@ -1,0 +1,1 @@
+"""Runs circuits. `context` records what replaces an edge, `plan` compiles circuits, `run` executes the plan."""

@@ -1,0 +1,101 @@
+"""The plain forward pass, and the contexts recorded from it: what a receiver reads in place of an excluded edge."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from recgap_core.models.kernels import attend
+from recgap_core.models.model import Model
+
+
+@dataclass(frozen=True)
+class Context:
+    """Every source's output and every stage's residual stream. One row of prompts serves them all.
+
+    A stage is an attention or MLP sublayer; the last stream is the one that the logits read.
+    """
+
+    streams: list[Float[Tensor, "prompt pos d_model"]]
+    outputs: list[Float[Tensor, "node prompt pos width"]]  # by stage; heads are kept as z, before W_O
+    is_run: bool  # one run's activations: a node that reads only these reproduces its own
+
+    def select(self, prompts: slice, positions: slice) -> "Context":
+        rows = prompts if len(self.streams[0]) > 1 else slice(None)
+        streams = [stream[rows, positions] for stream in self.streams]
+        return Context(streams, [output[:, rows, positions] for output in self.outputs], self.is_run)
+
+
+def forward(
+    model: Model, tokens: Int[Tensor, "prompt pos"], visit: Callable[[Tensor, Tensor], Tensor] | None = None
+) -> Float[Tensor, "prompt pos d_model"]:
+    """The last residual stream. `visit` gets each stage's stream and outputs, and returns the outputs to use."""
+    visit = visit or (lambda stream, outputs: outputs)
+    stream = model.embed(tokens)
+    for layer in range(model.config.n_layers):
+        query, key, value = model.project_all(layer, stream)
+        z = visit(stream, attend(query, key, value, model.config.causal))
+        stream = stream + z.permute(1, 2, 0, 3).flatten(2) @ model.W_O[layer].flatten(0, 1) + model.b_O[layer]
+        if model.config.activation:
+            stream = stream + visit(stream, model.mlp(layer, stream)[None])[0]
+    return stream
+
+
+def forward_patched(
+    model: Model, tokens: Int[Tensor, "prompt pos"], donor: Context, patched: Bool[Tensor, "node prompt"]
+) -> Float[Tensor, "prompt pos d_model"]:
+    """Node-level ablation: the marked heads and MLPs output what they did in `donor`. Differentiable."""
+    stages = zip(patched.split([len(output) for output in donor.outputs]), donor.outputs, strict=True)
+
+    def patch(stream: Tensor, outputs: Tensor) -> Tensor:
+        marked, replacement = next(stages)
+        return torch.where(marked[..., None, None], replacement, outputs)
+
+    return forward(model, tokens, patch)
+
+
+@torch.no_grad()
+def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
+    """The context for resampling: the donors' own run."""
+    streams, outputs = [], []
+
+    def keep(stream: Tensor, output: Tensor) -> Tensor:
+        streams.append(stream)
+        outputs.append(output)
+        return output
+
+    last = forward(model, tokens, keep)
+    return Context([*streams, last], outputs, is_run=True)
+
+
+def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Context:
+    """At each position, counted from the start, the mean over the bank's prompts that reach it."""
+    batches = sorted(bank, key=lambda tokens: -tokens.shape[1])
+    counts = model.W_E.new_zeros(batches[0].shape[1], 1)
+    totals: list[Tensor] = []
+    for tokens in batches:
+        run = record(model, tokens)
+        sums = [tensor.sum(-3, keepdim=True) for tensor in run.streams + run.outputs]
+        del run  # or two batches' activations are alive at once
+        totals = totals or [torch.zeros_like(tensor) for tensor in sums]
+        for total, tensor in zip(totals, sums, strict=True):
+            total[..., : tokens.shape[1], :] += tensor
+        counts[: tokens.shape[1]] += len(tokens)
+    means = [total / counts for total in totals]
+    n_stages = len(means) // 2
+    return Context(means[: n_stages + 1], means[n_stages + 1 :], is_run=False)
+
+
+def zero_context(model: Model, length: int) -> Context:
+    """Every source outputs zero. The attention biases belong to no source, so they stay in the streams."""
+    _, n_heads, d_head, d_model = model.W_O.shape
+    streams, outputs = [model.W_E.new_zeros(1, length, d_model)], []
+    for bias in model.b_O:
+        outputs.append(bias.new_zeros(n_heads, 1, length, d_head))
+        streams.append(streams[-1] + bias)
+        if model.config.activation:
+            outputs.append(bias.new_zeros(1, 1, length, d_model))
+            streams.append(streams[-1])
+    return Context(streams, outputs, is_run=False)

@@ -1,0 +1,122 @@
+"""Compiles a group of circuits into the least work that runs them all.
+
+A receiver reads its context's stream plus, for each kept edge, the source's *delta*: live output less replacement.
+
+1. Under resampling, a node that the input cannot reach has no delta. Drop its edges.
+2. Working back from the logits, find the nodes that matter, and those that matter before the scored positions too,
+   because they feed a key or a value.
+3. A node is determined by the deltas that it reads. Circuits that agree on those share one *variant* of the node,
+   computed once into one *slot* of a table.
+
+A restored edge reads the delta of the intact model, which joins the group as one more circuit.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from recgap_core.circuits import Circuit
+from recgap_core.graph import Graph, Node
+
+STREAM_SLOT, INPUT_SLOT = 0, 1
+UNREAD = -1
+Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, padded with UNREAD
+
+
+@dataclass(frozen=True)
+class Step:
+    """The variants of one node."""
+
+    node: Node
+    ports: list[Reads]
+    picks: Int[np.ndarray, "port variant"]  # which variant of each port each variant of the node uses
+    first_slot: int
+    n_early: int  # the first so many variants are needed before the scored positions
+
+    def early(self) -> "Step":
+        """The part to run before the scored positions: all keys and values, but only the early queries or inputs."""
+        picks = self.picks[:, : self.n_early]
+        ports = [self.ports[0][: picks[0].max(initial=-1) + 1], *self.ports[1:]]
+        return Step(self.node, ports, picks, self.first_slot, self.n_early)
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: list[Step]
+    logits: Reads
+    outcome: Int[np.ndarray, " circuit"]  # each circuit's variant of the logits
+    n_slots: int
+
+
+def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
+    graph = circuits[0].graph
+    kept = np.stack([*(circuit.kept for circuit in circuits), graph.legal])
+    restored = np.zeros_like(kept)
+    for index, circuit in enumerate(circuits):
+        for receiver in circuit.restored:
+            restored[index, receiver] = graph.legal[receiver] & ~kept[index, receiver]
+    if resampling:
+        kept &= _reached(graph, kept, restored)[:, None]
+    needed, early = _needed(graph, kept, restored)
+
+    slots = np.full(needed.shape, UNREAD, dtype=np.int32)
+    slots[:, 0] = INPUT_SLOT
+
+    def reads(members: Int[np.ndarray, " member"], receivers: slice) -> Int[np.ndarray, "member port source"]:
+        excluded = np.where(restored[members, receivers], slots[-1], UNREAD)
+        return np.where(kept[members, receivers], slots[members, None], excluded)
+
+    steps, n_slots = [], INPUT_SLOT + 1
+    for node in graph.nodes:
+        is_early = early[:, node.source]
+        members = np.concatenate([is_early.nonzero()[0], (needed[:, node.source] & ~is_early).nonzero()[0]])
+        if len(members):
+            ports, choices = zip(*map(_distinct, reads(members, node.receivers).swapaxes(0, 1)), strict=True)
+            picks, variants = _distinct(np.array(choices).T)
+            n_early = int(variants[: np.count_nonzero(is_early)].max(initial=-1)) + 1
+            steps.append(Step(node, list(ports), picks.T, n_slots, n_early))
+            slots[members, node.source] = n_slots + variants
+            n_slots += len(picks)
+    logits, outcome = _distinct(reads(np.arange(len(circuits)), slice(-1, None))[:, 0])
+    return Plan(steps, logits, outcome, n_slots)
+
+
+def _reached(
+    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver source"]
+) -> Bool[np.ndarray, "circuit source"]:
+    """The sources that anything of the recipient's prompt reaches."""
+    reached = np.zeros_like(kept[:, 0])
+    reached[:, 0] = True
+    for node in graph.nodes:
+        carrying = kept[:, node.receivers] & reached[:, None] | restored[:, node.receivers]
+        reached[:, node.source] = carrying.any(axis=(1, 2))
+    return reached
+
+
+def _needed(
+    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver source"]
+) -> tuple[Bool[np.ndarray, "circuit source"], Bool[np.ndarray, "circuit source"]]:
+    """The sources that are needed at the scored positions, and those that are needed before them too."""
+    needed, early = np.zeros_like(kept[:, 0]), np.zeros_like(kept[:, 0])
+
+    def demand(sources: Bool[np.ndarray, "circuit source"], by: Bool[np.ndarray, " circuit"], receivers: slice) -> None:
+        sources |= kept[:, receivers].any(axis=1) & by[:, None]
+        sources[-1] |= restored[by, receivers].any(axis=(0, 1))
+
+    demand(needed, np.arange(len(kept)) < len(kept) - 1, slice(-1, None))
+    for node in reversed(graph.nodes):
+        if needed[:, node.source].any():
+            demand(needed, needed[:, node.source], node.receivers)
+            demand(early, early[:, node.source], node.receivers)
+            demand(early, needed[:, node.source], slice(node.receivers.start + 1, node.receivers.stop))
+    return needed, early
+
+
+def _distinct(rows: Int[np.ndarray, "row column"]) -> tuple[Int[np.ndarray, "distinct column"], Int[np.ndarray, " row"]]:
+    """Like `np.unique` with its inverse, but in order of first appearance, which keeps early variants first."""
+    seen: dict[bytes, int] = {}
+    as_bytes = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0].tolist()
+    inverse = np.array([seen.setdefault(row, len(seen)) for row in as_bytes])
+    return np.frombuffer(bytearray().join(seen), dtype=rows.dtype).reshape(len(seen), -1), inverse

@@ -1,0 +1,161 @@
+"""Executes a plan: node by node, all of a node's variants at once.
+
+In a causal model the positions run in up to three segments, each leaving its keys and values to the next: the prefix
+that all prompts share (once, not once a prompt), the rest of the unscored positions, and the scored ones.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from recgap_core.circuits import Circuit
+from recgap_core.engine.context import Context
+from recgap_core.engine.mixing import Mixer
+from recgap_core.engine.plan import INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
+from recgap_core.models.kernels import attend
+from recgap_core.models.model import Model
+
+TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
+MLP_TILE_FLOATS = 2**20  # hidden activations at a time: these stay in a CPU's cache
+DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
+
+Past = dict[str, list[Tensor]]  # a head's keys and values at earlier positions
+
+
+@dataclass(frozen=True)
+class _Stage:
+    index: int
+    steps: list[Step]
+    picks: list[Int[Tensor, "port variant"]]
+    mixer: Mixer
+
+
+@torch.no_grad()
+def run_circuits(
+    model: Model,
+    circuits: Sequence[Circuit],
+    tokens: Int[Tensor, "prompt pos"],
+    context: Context,
+    n_scored: int,
+    *,
+    batch_size: int | None = None,
+    progress: Callable[[int], object] = lambda n_runs: None,
+) -> Float[Tensor, "circuit prompt scored d_model"]:
+    """The stream that each circuit's logits read at the last `n_scored` positions of equally long prompts.
+
+    `batch_size` is the number of prompts in flight; by default, as many as the table holds.
+    """
+    context = context.select(slice(None), slice(tokens.shape[1]))
+    plan = compile_plan(circuits, context.is_run)
+    capacity = TABLE_FLOATS // (plan.n_slots * tokens.shape[1] * model.config.d_model)
+    if len(circuits) > 1 and (not capacity or any(circuit.kept.sum() > DENSE_EDGES for circuit in circuits)):
+        halves = circuits[: len(circuits) // 2], circuits[len(circuits) // 2 :]
+        return torch.cat(
+            [run_circuits(model, half, tokens, context, n_scored, batch_size=batch_size, progress=progress) for half in halves]
+        )
+    batch_size = batch_size or math.ceil(len(tokens) / math.ceil(len(tokens) / max(capacity, 1)))
+    streams = _execute(model, plan, tokens, context, n_scored, batch_size, lambda n: progress(n * len(circuits)))
+    return streams[torch.as_tensor(plan.outcome, device=model.device)]
+
+
+def _execute(
+    model: Model,
+    plan: Plan,
+    tokens: Int[Tensor, "prompt pos"],
+    context: Context,
+    n_scored: int,
+    batch_size: int,
+    progress: Callable[[int], object],
+) -> Float[Tensor, "variant prompt scored d_model"]:
+    (n_prompts, length), d_model = tokens.shape, model.config.d_model
+    deltas = model.embed(tokens) - context.streams[0]
+    scored_from = length - n_scored if model.config.causal else 0
+    shared = _shared_prefix(deltas[:, :scored_from], context.streams[0][:, :scored_from])
+    stages = _stages(model, plan.steps)
+    early_stages = _stages(model, [step.early() for step in plan.steps]) if scored_from else []
+    read_logits = Mixer([plan.logits], deltas)
+    longest = max(shared, min(batch_size, n_prompts) * max(scored_from - shared, length - scored_from))
+    memory = _zeros(plan.n_slots * longest * d_model, deltas)
+
+    def run(stages: list[_Stage], prompts: slice, positions: slice, past: Past) -> Tensor:
+        inputs, replaced = deltas[prompts, positions], context.select(prompts, positions)
+        table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
+        table[INPUT_SLOT] = inputs
+        for stage in stages:
+            table[STREAM_SLOT] = replaced.streams[stage.index]
+            _run_stage(model, stage, table, replaced.outputs[stage.index], past)
+        table[STREAM_SLOT] = replaced.streams[-1]
+        return table
+
+    prefix: Past = {}
+    if shared:
+        run(early_stages, slice(1), slice(shared), prefix)
+    streams = deltas.new_empty(len(plan.logits), n_prompts, n_scored, d_model)
+    for start in range(0, n_prompts, batch_size):
+        prompts, past = slice(start, start + batch_size), dict(prefix)
+        if shared < scored_from:
+            run(early_stages, prompts, slice(shared, scored_from), past)
+        table = run(stages, prompts, slice(scored_from, length), past)
+        streams[:, prompts] = next(read_logits(table))[:, :, -n_scored:]
+        progress(table.shape[1])
+    return streams
+
+
+def _run_stage(
+    model: Model,
+    stage: _Stage,
+    table: Float[Tensor, "slot prompt pos d_model"],
+    replacements: Float[Tensor, "node #prompt pos width"],
+    past: Past,
+) -> None:
+    """Write the delta of each variant of the stage's nodes into its slot."""
+    inputs = stage.mixer(table)
+    for step, picks in zip(stage.steps, stage.picks, strict=True):
+        layer, head = step.node.layer, step.node.head
+        deltas = table[step.first_slot : step.first_slot + picks.shape[1]]
+        if head is None:
+            tile = max(1, MLP_TILE_FLOATS // model.b_in.shape[1])
+            for rows, out in zip(next(inputs).flatten(0, 2).split(tile), deltas.flatten(0, 2).split(tile), strict=True):
+                out.copy_(model.mlp(layer, rows))
+            deltas -= replacements[0]
+            continue
+        query, key, value = (model.project_port(layer, port, head, next(inputs)) for port in range(3))
+        if step.node.name in past:
+            key, value = (
+                torch.cat([before.expand(-1, now.shape[1], -1, -1), now], dim=2)
+                for before, now in zip(past[step.node.name], (key, value), strict=True)
+            )
+        if model.config.causal:
+            past[step.node.name] = [key, value]
+        if len(deltas):
+            query, key, value = (port.index_select(0, pick) for port, pick in zip((query, key, value), picks, strict=True))
+            z = attend(query, key, value, model.config.causal).sub_(replacements[head])
+            torch.mm(z.flatten(0, 2), model.W_O[layer, head], out=deltas.flatten(0, 2))
+
+
+def _stages(model: Model, steps: list[Step]) -> list[_Stage]:
+    stages = []
+    for index, grouped in groupby((step for step in steps if any(map(len, step.ports))), lambda step: step.node.stage):
+        members = list(grouped)
+        picks = [torch.as_tensor(step.picks, device=model.device) for step in members]
+        stages.append(_Stage(index, members, picks, Mixer([port for step in members for port in step.ports], model.W_E)))
+    return stages
+
+
+def _shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:
+    """How many leading positions are the same in every row."""
+    same = torch.stack([(rows == rows[0]).all(dim=2).all(dim=0) for rows in embeddings]).all(dim=0)
+    return int(same.cumprod(dim=0).sum())
+
+
+def _zeros(size: int, like: Tensor) -> Tensor:
+    """Zeros, since a dense product reads unwritten slots. NumPy's come lazily and in huge pages, unlike torch's."""
+    if like.is_cpu:
+        return torch.from_numpy(np.zeros(size * like.element_size(), dtype=np.uint8)).view(like.dtype)
+    return like.new_zeros(size)

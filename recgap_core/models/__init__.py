@@ -1,0 +1,1 @@
+"""Transformers as plain tensors, and the loaders that produce them."""

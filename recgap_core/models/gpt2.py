@@ -1,0 +1,66 @@
+"""GPT-2 and models of its architecture, processed by TransformerLens."""
+
+import gc
+import json
+from functools import partial
+from pathlib import Path
+
+from safetensors import SafetensorError
+from tokenizers import Tokenizer
+
+from recgap_core.errors import RecgapError, first_line
+from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
+from recgap_core.models.kernels import ACTIVATIONS
+from recgap_core.models.model import Config, Model
+from recgap_core.stable import digest, file_sha256
+
+# The settings of a Hugging Face config that the engine implements; an absent one has the first value.
+SUPPORTED: dict[str, tuple[object, ...]] = {
+    "model_type": ("gpt2",),
+    "activation_function": ("gelu_new", *ACTIVATIONS),
+    "scale_attn_weights": (True,),
+    "scale_attn_by_inverse_layer_idx": (False,),
+}
+
+
+def open_gpt2(name: str = "gpt2") -> tuple[Checkpoint, Tokenizer, int]:
+    """The checkpoint, tokenizer and BOS token of a model on the hub or in a folder."""
+    source = "openai-community/gpt2" if name == "gpt2" else name
+    settings = json.loads(fetch(source, "config.json").read_bytes())
+    for key, values in SUPPORTED.items():
+        if settings.get(key, None if key == "model_type" else values[0]) not in values:
+            raise RecgapError(f"the model {name!r} has {key} {settings.get(key)!r}; recgap runs GPT-2's architecture only")
+    config = Config(
+        n_layers=settings["n_layer"],
+        n_heads=settings["n_head"],
+        d_model=settings["n_embd"],
+        n_ctx=settings["n_positions"],
+        activation=settings.get("activation_function", "gelu_new"),
+        norm_eps=settings["layer_norm_epsilon"],
+    )
+    weights, tokenizer = fetch(source, "model.safetensors"), fetch(source, "tokenizer.json")
+    identity = digest(file_sha256(weights), config.n_heads, config.activation, str(config.norm_eps))
+    checkpoint = Checkpoint(name, identity, config, partial(_read, weights.parent, config))
+    return checkpoint, read_tokenizer(tokenizer), settings["bos_token_id"]
+
+
+def _read(folder: Path, config: Config) -> Model:
+    # Importing these takes seconds, which a run that finds everything in its store should not pay.
+    from transformer_lens.model_bridge import TransformerBridge
+    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+
+    try:
+        original, report = AutoModelForCausalLM.from_pretrained(
+            folder, use_safetensors=True, dtype="float32", attn_implementation="eager", output_loading_info=True
+        )
+    except (OSError, RuntimeError, SafetensorError) as error:
+        raise RecgapError(f"cannot read the model in {folder}: {first_line(error)}") from error
+    if report["missing_keys"]:  # transformers would fill them at random
+        raise RecgapError(f"the model in {folder} lacks the weight {min(report['missing_keys'])}")
+    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), eos_token="<|endoftext|>")
+    bridge = TransformerBridge.boot_transformers(str(folder), hf_model=original, tokenizer=tokenizer, device="cpu")
+    bridge.enable_compatibility_mode(disable_warnings=True)
+    model = Model.from_lens(config, bridge.tl_parameters())
+    del bridge, original
+    gc.collect()  # the bridge holds cycles, and a copy of every weight
+    return model

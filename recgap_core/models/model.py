@@ -1,0 +1,131 @@
+"""A transformer as plain tensors, with the arithmetic of its blocks."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from recgap_core.models.kernels import ACTIVATIONS, Affine
+
+VOCAB_TILE = 2048
+
+
+@dataclass(frozen=True)
+class Config:
+    """What the weights' shapes do not say, and the sizes that are needed before the weights are loaded."""
+
+    n_layers: int
+    n_heads: int
+    d_model: int
+    n_ctx: int
+    activation: str | None  # None: attention only
+    norm_eps: float | None  # None: no norms
+    causal: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Assumes TransformerLens's default processing, which folds the norms' weights and centres what is written to
+    the residual stream. A layer norm is then only a division by the root mean square."""
+
+    config: Config
+    W_E: Float[Tensor, "vocab d_model"]
+    W_pos: Float[Tensor, "n_ctx d_model"]
+    W_QKV: Float[Tensor, "layer 3 head d_head d_model"]
+    b_QKV: Float[Tensor, "layer 3 head d_head"]
+    W_O: Float[Tensor, "layer head d_head d_model"]
+    b_O: Float[Tensor, "layer d_model"]
+    W_in: Float[Tensor, "layer d_mlp d_model"]
+    b_in: Float[Tensor, "layer d_mlp"]
+    W_out: Float[Tensor, "layer d_model d_mlp"]
+    b_out: Float[Tensor, "layer d_model"]
+    W_U: Float[Tensor, "vocab_out d_model"]
+    b_U: Float[Tensor, " vocab_out"]
+
+    @classmethod
+    def from_lens(cls, config: Config, state: Mapping[str, Tensor]) -> "Model":
+        """From processed weights under TransformerLens's names."""
+
+        def layers(name: str) -> list[Tensor]:
+            return [state[f"blocks.{layer}.{name}"] for layer in range(config.n_layers)]
+
+        def ports(name: str) -> list[Tensor]:
+            return [torch.stack(qkv) for qkv in zip(*(layers(f"attn.{name}_{port}") for port in "QKV"), strict=True)]
+
+        def mlp(name: str) -> Tensor:
+            return torch.stack([weight.t() for weight in layers(f"mlp.{name}")]) if config.activation else torch.empty(0)
+
+        with torch.no_grad():
+            return cls(
+                config,
+                W_E=state["embed.W_E"].detach(),
+                W_pos=state["pos_embed.W_pos"].detach(),
+                W_QKV=torch.stack([weight.mT for weight in ports("W")]),
+                b_QKV=torch.stack(ports("b")),
+                W_O=torch.stack(layers("attn.W_O")),
+                b_O=torch.stack(layers("attn.b_O")),
+                W_in=mlp("W_in"),
+                b_in=mlp("b_in"),
+                W_out=mlp("W_out"),
+                b_out=mlp("b_out"),
+                W_U=state["unembed.W_U"].detach().T.contiguous(),
+                b_U=state["unembed.b_U"].detach(),
+            )
+
+    def weights(self) -> dict[str, Tensor]:
+        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+
+    def to(self, target: torch.device | torch.dtype | str) -> "Model":
+        return Model(self.config, **{name: weight.to(target) for name, weight in self.weights().items()})
+
+    @property
+    def device(self) -> torch.device:
+        return self.W_E.device
+
+    def embed(self, tokens: Int[Tensor, "prompt pos"]) -> Float[Tensor, "prompt pos d_model"]:
+        return F.embedding(tokens, self.W_E) + self.W_pos[: tokens.shape[1]]
+
+    def normalize(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
+        return stream if self.config.norm_eps is None else stream * self._norm_scale(stream, self.config.norm_eps)
+
+    def project_port(
+        self, layer: int, port: int, head: int, stream: Float[Tensor, "*batch d_model"]
+    ) -> Float[Tensor, "*batch d_head"]:
+        """One head's queries, keys or values (port 0, 1 or 2)."""
+        weight, bias = self.W_QKV[layer, port, head], self.b_QKV[layer, port, head]
+        if self.config.norm_eps is None:
+            return F.linear(stream, weight, bias)
+        # Scaling after the product touches d_head numbers a row, not d_model.
+        return torch.addcmul(bias, F.linear(stream, weight), self._norm_scale(stream, self.config.norm_eps))
+
+    def project_all(
+        self, layer: int, stream: Float[Tensor, "prompt pos d_model"]
+    ) -> Float[Tensor, "3 head prompt pos d_head"]:
+        """A layer's queries, keys and values, when all its ports read the same stream."""
+        flat = F.linear(self.normalize(stream), self.W_QKV[layer].flatten(0, 2), self.b_QKV[layer].flatten())
+        return flat.unflatten(-1, self.b_QKV.shape[1:]).permute(2, 3, 0, 1, 4)
+
+    def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
+        expand, contract = self._mlp_maps[layer]
+        hidden = ACTIVATIONS[str(self.config.activation)](expand(self.normalize(stream).flatten(0, -2)))
+        return contract(hidden).view(stream.shape)
+
+    def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
+        return F.linear(self.normalize(stream), self.W_U, self.b_U)
+
+    @cached_property
+    def vocabulary_tiles(self) -> list[Affine]:
+        """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
+        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE)))
+
+    @cached_property
+    def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
+        return list(zip(map(Affine, self.W_in, self.b_in), map(Affine, self.W_out, self.b_out), strict=True))
+
+    def _norm_scale(self, stream: Float[Tensor, "*batch d_model"], eps: float) -> Float[Tensor, "*batch 1"]:
+        norm = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
+        return (norm.square() / self.config.d_model + eps).rsqrt()

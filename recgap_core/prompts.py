@@ -1,0 +1,50 @@
+"""Tokenized prompts, with their donors and answers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from jaxtyping import Bool, Int
+
+from recgap_core.stable import digest
+
+
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """The answer set at each scored position. The scored positions are a prompt's last."""
+
+    tokens: Int[np.ndarray, "prompt scored answer"]
+    correct: Bool[np.ndarray, "prompt scored answer"]
+    # Greater-Than has many right answers: LD and PD pool each side, and Q asks for any right answer.
+    pooled: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Prompts:
+    """Prompts of one length, so that nothing is ever padded."""
+
+    ids: Int[np.ndarray, " prompt"]
+    tokens: Int[np.ndarray, "prompt pos"]
+    donors: Int[np.ndarray, "prompt donor pos"]
+    answers: Answers | None  # None: the last position is scored, over the whole vocabulary
+
+    @property
+    def length(self) -> int:
+        return self.tokens.shape[1]
+
+    @property
+    def n_scored(self) -> int:
+        return self.answers.tokens.shape[1] if self.answers else 1
+
+    @cached_property
+    def key(self) -> str:
+        """Identifies the prompts and how they are judged, but not their donors."""
+        answers = self.answers
+        return digest(self.tokens, *((answers.tokens, answers.correct, answers.pooled) if answers else ()))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Prompts":
+        answers = self.answers and Answers(self.answers.tokens[rows], self.answers.correct[rows], self.answers.pooled)
+        return Prompts(self.ids[rows], self.tokens[rows], self.donors[rows], answers)

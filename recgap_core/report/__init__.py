@@ -1,0 +1,1 @@
+"""What the notebooks share: checked parameters, tables, figures and the paper's values."""

@@ -1,0 +1,1 @@
+"""Trains the replicas: small models that stand in, always by name, for published ones."""
