@@ -16,7 +16,7 @@ from recgap_core.models.model import Model
 from recgap_core.prompts import Prompts
 
 METRICS = ("kl", "ld", "pd", "q")
-ROW_TILE = 512
+ROW_TILE = 1024
 
 
 class Judge:
@@ -71,9 +71,15 @@ class Judge:
     def _log_total(self, rows: Float[Tensor, "row d_model"]) -> Float[Tensor, " row"]:
         tiles = self.model.vocabulary_tiles
         if len(tiles) == 1:  # few classes: torch reduces far faster across rows than along short ones
-            return torch.addmm(self.model.b_U[:, None], self.model.W_U, rows.T).logsumexp(dim=0)
-        parts = [torch.stack([tile(part).logsumexp(dim=1) for tile in tiles]) for part in rows.split(ROW_TILE)]
+            return _logsumexp_(torch.addmm(self.model.b_U[:, None], self.model.W_U, rows.T), dim=0)
+        parts = [torch.stack([_logsumexp_(tile(part), dim=1) for tile in tiles]) for part in rows.split(ROW_TILE)]
         return torch.cat(parts, dim=1).logsumexp(dim=0)
 
     def _top_token(self, rows: Float[Tensor, "row d_model"]) -> Int[Tensor, " row"]:
         return torch.cat([F.linear(part, self.model.W_U, self.model.b_U).argmax(dim=1) for part in rows.split(ROW_TILE)])
+
+
+def _logsumexp_(logits: Float[Tensor, "a b"], dim: int) -> Float[Tensor, " other"]:
+    """`torch.logsumexp`, in the logits' own memory."""
+    top = logits.amax(dim, keepdim=True)
+    return logits.sub_(top).exp_().sum(dim).log_().add_(top.squeeze(dim))

@@ -22,7 +22,7 @@ from recgap_core.models.kernels import attend
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
-MLP_TILE_FLOATS = 2**20  # hidden activations at a time: these stay in a CPU's cache
+MLP_TILE_ROWS = 1600  # enough for fast products, and few enough that the allocator reuses the buffers
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
 
 Past = dict[str, list[Tensor]]  # a head's keys and values at earlier positions
@@ -120,10 +120,9 @@ def _run_stage(
         layer, head = step.node.layer, step.node.head
         deltas = table[step.first_slot : step.first_slot + picks.shape[1]]
         if head is None:
-            tile = max(1, MLP_TILE_FLOATS // model.b_in.shape[1])
-            for rows, out in zip(next(inputs).flatten(0, 2).split(tile), deltas.flatten(0, 2).split(tile), strict=True):
-                out.copy_(model.mlp(layer, rows))
-            deltas -= replacements[0]
+            n_tiles = math.ceil(deltas.shape[:3].numel() / MLP_TILE_ROWS)
+            for stream, out in zip(next(inputs).chunk(n_tiles), deltas.chunk(n_tiles), strict=True):
+                torch.sub(model.mlp(layer, stream), replacements[0], out=out)
             continue
         query, key, value = (model.project_port(layer, port, head, next(inputs)) for port in range(3))
         if step.node.name in past:

@@ -9,11 +9,14 @@ from safetensors import SafetensorError
 from tokenizers import Tokenizer
 
 from recgap_core.errors import RecgapError, first_line
+from recgap_core.files import cache_dir
 from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
 from recgap_core.models.kernels import ACTIVATIONS
 from recgap_core.models.model import Config, Model
+from recgap_core.models.saved import load_model, save_model
 from recgap_core.stable import digest, file_sha256
 
+CONVERSION = 1  # raise it whenever `Model`'s layout or the processing changes
 # The settings of a Hugging Face config that the engine implements; an absent one has the first value.
 SUPPORTED: dict[str, tuple[object, ...]] = {
     "model_type": ("gpt2",),
@@ -40,15 +43,25 @@ def open_gpt2(name: str = "gpt2") -> tuple[Checkpoint, Tokenizer, int]:
     )
     weights, tokenizer = fetch(source, "model.safetensors"), fetch(source, "tokenizer.json")
     identity = digest(file_sha256(weights), config.n_heads, config.activation, str(config.norm_eps))
-    checkpoint = Checkpoint(name, identity, config, partial(_read, weights.parent, config))
+    checkpoint = Checkpoint(name, identity, config, partial(_read, weights.parent, config, identity))
     return checkpoint, read_tokenizer(tokenizer), settings["bos_token_id"]
 
 
-def _read(folder: Path, config: Config) -> Model:
-    # Importing these takes seconds, which a run that finds everything in its store should not pay.
+def _read(folder: Path, config: Config, identity: str) -> Model:
+    """Converting takes ten seconds and several copies of the weights, so it is done once and kept."""
+    converted = cache_dir() / "models" / f"{digest(identity, CONVERSION)}.safetensors"
+    if not converted.exists():
+        save_model(_convert(folder, config), converted)
+        gc.collect()  # the bridge holds cycles
+    return load_model(converted)
+
+
+def _convert(folder: Path, config: Config) -> Model:
     from transformer_lens.model_bridge import TransformerBridge
     from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+    from transformers.utils import logging
 
+    logging.disable_progress_bar()
     try:
         original, report = AutoModelForCausalLM.from_pretrained(
             folder, use_safetensors=True, dtype="float32", attn_implementation="eager", output_loading_info=True
@@ -60,7 +73,4 @@ def _read(folder: Path, config: Config) -> Model:
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), eos_token="<|endoftext|>")
     bridge = TransformerBridge.boot_transformers(str(folder), hf_model=original, tokenizer=tokenizer, device="cpu")
     bridge.enable_compatibility_mode(disable_warnings=True)
-    model = Model.from_lens(config, bridge.tl_parameters())
-    del bridge, original
-    gc.collect()  # the bridge holds cycles, and a copy of every weight
-    return model
+    return Model.from_lens(config, bridge.tl_parameters())

@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.models.kernels import ACTIVATIONS, Affine
+from recgap_core.models.affine import Affine
+from recgap_core.models.kernels import ACTIVATIONS
 
-VOCAB_TILE = 2048
+VOCAB_TILE = 3072
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from recgap_core.errors import RecgapError
 from recgap_core.models.published import open_attn_only
-from recgap_core.models.replicas import open_replica
+from recgap_core.models.saved import open_replica
 from recgap_core.prompts import Answers
 from recgap_core.tasks.task import WORDS, Sampler, Task, checked, draw_splits, first_is_correct, published_reference
 

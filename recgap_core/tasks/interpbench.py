@@ -12,7 +12,7 @@ from recgap_core.circuits import Circuit
 from recgap_core.graph import Graph
 from recgap_core.models.model import Config
 from recgap_core.models.published import open_interpbench
-from recgap_core.models.replicas import open_replica
+from recgap_core.models.saved import open_replica
 from recgap_core.prompts import Answers
 from recgap_core.tasks.cases import CASES, LENGTH, N_HEADS, Case
 from recgap_core.tasks.causal import components, run_program

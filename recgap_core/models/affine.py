@@ -1,0 +1,61 @@
+"""Products with large fixed weights, which are most of the time that a circuit takes on a CPU.
+
+Two things beat `F.linear` there, both in float32. Packing the weights once saves BLAS from doing so on every call. And
+one level of Strassen's algorithm, in Winograd's form, needs seven half-size products in place of eight.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float
+from torch import Tensor
+
+LARGE = 2**20  # weights in a matrix
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    weight: Float[Tensor, "out in"]
+    bias: Float[Tensor, " out"]
+
+    def __call__(self, x: Float[Tensor, "row in"]) -> Float[Tensor, "row out"]:
+        if torch.is_grad_enabled() or not self._factors:
+            return F.linear(x, self.weight, self.bias)
+        if len(x) % 2:
+            return self(F.pad(x, (0, 0, 0, 1)))[:-1]
+
+        def times(block: Tensor, index: int) -> Tensor:
+            # With the packing below, the operator that torch.compile emits for a frozen linear layer.
+            return torch.ops.mkldnn._linear_pointwise(block.contiguous(), *self._factors[index], "none", [], "")
+
+        out = x.new_empty(len(x), len(self.weight))
+        (a11, a12, a21, a22), (c11, c12, c21, c22) = _quarters(x), _quarters(out)
+        running = times(a11, 0)
+        torch.add(running, times(a12, 1), out=c11)
+        mixed = a21 + a22
+        shared = times(mixed, 2)
+        running += times(mixed.sub_(a11), 3)
+        torch.add(times(torch.sub(a12, mixed, out=mixed), 4).add_(shared), running, out=c12)
+        running += times(torch.sub(a11, a21, out=mixed), 5)
+        torch.add(running, shared, out=c22)
+        torch.add(running, times(a22, 6), out=c21)
+        return out
+
+    @cached_property
+    def _factors(self) -> list[tuple[Tensor, Tensor | None]]:
+        """The right-hand sides of the seven products, with the bias placed so that each quarter gets it once."""
+        weight = self.weight
+        suits = weight.is_cpu and weight.dtype == torch.float32 and not any(size % 2 for size in weight.shape)
+        if not (suits and weight.numel() >= LARGE and torch.backends.mkldnn.is_available()):
+            return []
+        (b11, b12, b21, b22), (left, right) = _quarters(weight.T), self.bias.chunk(2)
+        mixed = b22 - b12 + b11
+        factors = [(b11, None), (b21, left), (b12 - b11, right), (mixed, None), (b22, None), (b22 - b12, None)]
+        factors.append((b21 - mixed, left))
+        return [(torch.ops.mkldnn._reorder_linear_weight(block.T.contiguous(), 256), bias) for block, bias in factors]
+
+
+def _quarters(matrix: Float[Tensor, "row column"]) -> list[Float[Tensor, "half_row half_column"]]:
+    return [quarter for half in matrix.chunk(2) for quarter in half.chunk(2, dim=1)]

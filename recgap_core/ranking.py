@@ -1,0 +1,55 @@
+"""Pairs of equally large circuits, and how often a faithfulness score prefers the one that behaves worse."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from recgap_core.errors import RecgapError
+
+SCORES = {"kl": -1, "ld": 1, "pd": 1}  # the sign that makes higher better
+# Two scores tie within float32's noise. PD has no floor: under zero ablation it is tiny, and still precise.
+RELATIVE_TIE = 1e-5
+ABSOLUTE_TIE = {"kl": 1e-6, "ld": 1e-6, "pd": 0.0}
+
+
+def pairs(scores: pd.DataFrame, *, reference: str = "reference", split: str = "validation") -> pd.DataFrame:
+    """A row for each pair of equal size, intervention and metric, from a table that `score` returned.
+
+    `better` is the circuit with the higher Q on test prompts, by `delta_q` points (either one, if that is 0). `gap` is
+    how far the score on `split` favours `worse`. The pair is `misranked` if neither is a tie and the gap is positive.
+    """
+    tested = scores[(scores["intervention"] == "resample") & (scores["split"] == "test")]
+    if tested.empty or not (scores["split"] == split).any():
+        raise RecgapError(f"pairs needs Q, from resampling on the test split, and scores on the {split} split")
+    if tested["circuit"].duplicated().any():
+        raise RecgapError("pairs needs each circuit once; pass one task's scores at a time")
+    tested = tested.sort_values("q", ascending=False, kind="stable")
+    names, sizes, q = (tested[column].to_numpy() for column in ("circuit", "size", "q"))
+    better, worse = np.nonzero(np.triu(sizes[:, None] == sizes, k=1))
+    shared = {
+        "better": names[better],
+        "worse": names[worse],
+        "kind": np.where((names[better] == reference) | (names[worse] == reference), "R-C", "C-C"),
+        "delta_q": q[better] - q[worse],
+    }
+    tables = []
+    for intervention, rows in scores[scores["split"] == split].groupby("intervention", sort=False):
+        for metric, sign in SCORES.items():
+            values = sign * rows.set_index("circuit")[metric].loc[names].to_numpy()
+            if np.isnan(values).all():  # LD and PD, for prompts with no answer set
+                continue
+            gap = values[worse] - values[better]
+            tie = ABSOLUTE_TIE[metric] + RELATIVE_TIE * np.maximum(abs(values[worse]), abs(values[better]))
+            misranked = (gap > tie) & (q[better] > q[worse])
+            own = {"intervention": intervention, "metric": metric, "gap": gap, "misranked": misranked}
+            tables.append(pd.DataFrame(shared | own))
+    return pd.concat(tables, ignore_index=True)
+
+
+def misranking(pairs: pd.DataFrame, by: Sequence[str] = ("metric", "intervention", "kind")) -> pd.DataFrame:
+    """For each group: the pairs that are misranked, all pairs (ties too), the rate in percent, and the mean ΔQ lost."""
+    groups = pairs.assign(lost=pairs["delta_q"].where(pairs["misranked"])).groupby(list(by), sort=False, observed=True)
+    table = groups.agg(misranked=("misranked", "sum"), pairs=("misranked", "size"), delta_q=("lost", "mean"))
+    table.insert(2, "rate", 100 * table["misranked"] / table["pairs"])
+    return table.reset_index()

@@ -1,0 +1,147 @@
+"""recgap against auto-circuit, on the same circuits and prompts, in one run. `make benchmark` calls this.
+
+recgap is timed through `score` over a whole Section 3 pool with an empty store, so its donor and intact passes, its
+metrics and its writes all count. auto-circuit does the same work on every circuit, so it is timed on a sample of the
+pool, with its donor pass cached and its allocator tuned. Loading the model is outside the clock for both.
+"""
+
+import argparse
+import os
+import platform
+import subprocess
+import tempfile
+import time
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+import recgap_core as recgap
+from recgap_core.engine.run import run_circuits
+from recgap_core.evaluation import INTERVENTIONS, Evaluator, list_jobs
+from recgap_core.stable import random_stream
+from recgap_core.tasks import REPLICA_PANEL
+from tests.oracles import lens_config, lens_state
+
+TUNED_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": "4000000000",
+    "MALLOC_TRIM_THRESHOLD_": "8000000000",
+    "MALLOC_TOP_PAD_": "1000000000",
+}
+TOLERANCE = 1e-3  # in log-probability
+
+
+def matrix_product_rate():
+    """The machine's best float32 rate through torch, in FLOP/s."""
+    a, b, out = torch.randn(3, 2048, 2048)
+    return 2 * 2048**3 / min(seconds_of(torch.mm, a, b, out=out) for _ in range(10))
+
+
+def seconds_of(function, *args, **kwargs):
+    started = time.perf_counter()
+    function(*args, **kwargs)
+    return time.perf_counter() - started
+
+
+def score_afresh(task, circuits, intervention):
+    with tempfile.TemporaryDirectory() as store:
+        return seconds_of(recgap.score, circuits, task, interventions=intervention, splits="validation", store=store)
+
+
+def flops(task, circuits, intervention):
+    """Dense matrix-product operations of the whole job, counted on tensors with no data."""
+    model, prompts = task.checkpoint.load(), task.splits["validation"][0]
+    few = replace(task, splits={split: [parts[0][:4]] for split, parts in task.splits.items()})
+    rules = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, out_shape: 2 * x[0] * x[1] * out_shape[1]}
+    with FlopCounterMode(display=False, custom_mapping=rules) as counter:
+        score_afresh(few, circuits, intervention)
+    return counter.get_total_flops() * len(prompts) / 4
+
+
+def ask_peer(python, task, trials, batch_size):
+    model, prompts = task.checkpoint.load(), task.splits["validation"][0]
+    is_gpt2 = task.checkpoint.name == "gpt2"
+    everyone = np.concatenate([prompts.tokens, prompts.donors[:, 0]])
+    request = {
+        "config": None if is_gpt2 else lens_config(model),
+        "state": None if is_gpt2 else lens_state(model),
+        "tokens": torch.tensor(prompts.tokens),
+        "donors": torch.tensor(prompts.donors[:, 0]),
+        "bank": torch.tensor(task.splits["bank"][0].tokens),
+        "n_scored": prompts.n_scored,
+        "prefix": int((everyone == everyone[0]).all(axis=0).cumprod().sum()) if is_gpt2 else 0,
+        "batch_size": batch_size,
+        "trials": trials,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        paths = Path(folder, "request.pt"), Path(folder, "reply.pt")
+        torch.save(request, paths[0])
+        command = [python, Path(__file__).with_name("peer.py"), *paths]
+        subprocess.run(command, env=os.environ | TUNED_ALLOCATOR, check=True, stdout=subprocess.DEVNULL)
+        return torch.load(paths[1])
+
+
+def largest_difference(task, circuits, intervention, log_probs):
+    model, (job,) = task.checkpoint.load(), list_jobs(task, [("validation", intervention)])
+    context = Evaluator(task).context(job)
+    streams = run_circuits(model, circuits, torch.tensor(job.prompts.tokens), context, job.prompts.n_scored)
+    return (model.logits(streams).log_softmax(-1) - log_probs).abs().max().item()
+
+
+def benchmark(name, python, rate):
+    task = recgap.load_task(name)
+    one_donor = {split: [replace(part, donors=part.donors[:, :1])] for split, (part,) in task.splits.items()}
+    task, is_gpt2 = replace(task, splits=one_donor), task.checkpoint.name == "gpt2"
+    pool = [task.reference, *recgap.controlled_edits(task.reference)]
+    stream = random_stream("benchmark", name)
+    workloads = [("pool", intervention, pool) for intervention in INTERVENTIONS]
+    if name == "ioi":
+        half = stream.permutation(len(task.graph.edges)) % 2 == 0
+        workloads.append(("half of all edges", "resample", [replace(task.reference, members=half)]))
+    samples = [stream.permutation(np.array(circuits))[: 1 if is_gpt2 else 10].tolist() for *_, circuits in workloads]
+    trials = [
+        {"intervention": intervention, "circuits": [circuit.edges for circuit in sample], "prefix_cached": False}
+        for (_, intervention, _), sample in zip(workloads, samples, strict=True)
+    ]
+    if is_gpt2:  # exact under resampling only
+        trials.append(trials[0] | {"prefix_cached": True})
+    replies = ask_peer(python, task, trials, batch_size=25 if is_gpt2 else 100)
+    for (workload, intervention, circuits), sample, reply in zip(workloads, samples, replies, strict=False):
+        difference = largest_difference(task, sample, intervention, reply["log_probs"])  # warms recgap up too
+        assert difference < TOLERANCE, f"{name}, {intervention}: log-probabilities differ by {difference}"
+        seconds = np.median([score_afresh(task, circuits, intervention) for _ in range(1 if is_gpt2 else 5)])
+        cached = is_gpt2 and reply is replies[0]
+        yield {
+            "task": name,
+            "workload": workload,
+            "intervention": intervention,
+            "circuits": len(circuits),
+            "recgap_seconds": seconds / len(circuits),
+            "peer_seconds": np.median(reply["seconds"]),
+            "peer_prefix_cached_seconds": np.median(replies[-1]["seconds"]) if cached else np.nan,
+            "largest_difference": difference,
+            "share_of_rate": flops(task, circuits, intervention) / seconds / rate,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peer-python", required=True)
+    parser.add_argument("--out", required=True)
+    parser.add_argument("--tasks", nargs="+", default=REPLICA_PANEL)
+    arguments = parser.parse_args()
+    rate, rows = matrix_product_rate(), []
+    machine = {"machine": f"{platform.machine()}, {torch.get_num_threads()} threads", "gflops": rate / 1e9, "torch": version("torch")}
+    for name in arguments.tasks:
+        for row in benchmark(name, arguments.peer_python, rate):
+            print(f"{name}, {row['workload']}, {row['intervention']}: {row['peer_seconds'] / row['recgap_seconds']:.1f}x", flush=True)
+            rows.append(row | machine)
+            pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
+
+
+if __name__ == "__main__":
+    main()
