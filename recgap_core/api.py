@@ -37,13 +37,17 @@ def score(
     by default in the user's cache.
     """
     task = load_task(task) if isinstance(task, str) else task
-    conditions = list(product(_names("split", splits, SCORED_SPLITS), _names("intervention", interventions, INTERVENTIONS)))
+    conditions = list(
+        product(_names("split", splits, SCORED_SPLITS), _names("intervention", interventions, INTERVENTIONS))
+    )
     if not any(task.splits[split] for split, _ in conditions):
         raise RecgapError(f"{task.name} has no prompts in the split {conditions[0][0]!r}")
     if isinstance(circuits, Mapping):
         loaded = [replace(load_circuit(circuit, task), name=name) for name, circuit in circuits.items()]
     else:
-        loaded = [load_circuit(circuit, task) for circuit in ([circuits] if isinstance(circuits, CircuitLike) else circuits)]
+        loaded = [
+            load_circuit(circuit, task) for circuit in ([circuits] if isinstance(circuits, CircuitLike) else circuits)
+        ]
     results = gather(task, loaded, conditions, Store.of(store), device)
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
 

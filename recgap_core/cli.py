@@ -28,20 +28,30 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     score = commands.add_parser("score", help="KL, LD, PD and Q of some circuits")
     score.set_defaults(run=_score)
-    score.add_argument("circuits", nargs="+", metavar="CIRCUIT", help="a JSON file, or the word 'reference' with --task")
-    score.add_argument("--intervention", action="append", help="resample, mean or zero, or several with commas (default: all)")
+    score.add_argument(
+        "circuits", nargs="+", metavar="CIRCUIT", help="a JSON file, or the word 'reference' with --task"
+    )
+    score.add_argument(
+        "--intervention", action="append", help="resample, mean or zero, or several with commas (default: all)"
+    )
     score.add_argument("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
     _add_task_options(score)
     return parser
 
 
 def _add_task_options(command: argparse.ArgumentParser) -> None:
-    command.add_argument("--task", metavar="NAME", help="ioi, greater-than, acronym, docstring[-replica] or interpbench-N[-replica]")
-    command.add_argument("--weights-dir", metavar="DIR", help="a folder with the task's published files, in place of the hub")
+    command.add_argument(
+        "--task", metavar="NAME", help="ioi, greater-than, acronym, docstring[-replica] or interpbench-N[-replica]"
+    )
+    command.add_argument(
+        "--weights-dir", metavar="DIR", help="a folder with the task's published files, in place of the hub"
+    )
     command.add_argument("--model", metavar="NAME", help="a model of GPT-2's architecture: a hub name or a folder")
     command.add_argument("--prompts", type=Path, metavar="FILE", help="a CSV of prompts for --model")
     command.add_argument("--no-bos", action="store_true", help="prepend no BOS to the prompts")
-    command.add_argument("--exact-text", action="store_true", help="accept a prompt that ends in a space, or an answer that joins it")
+    command.add_argument(
+        "--exact-text", action="store_true", help="accept a prompt that ends in a space, or an answer that joins it"
+    )
     command.add_argument("--store", metavar="DIR", help="where results are kept (default: the user's cache)")
     command.add_argument("--device", default="cpu", help="a torch device (default: cpu)")
 
@@ -51,7 +61,9 @@ def _task(arguments: argparse.Namespace) -> Any:
     if arguments.task and not own_options:
         return recgap.load_task(arguments.task, weights_dir=arguments.weights_dir)
     if arguments.model and arguments.prompts and not (arguments.task or arguments.weights_dir):
-        return recgap.task_from_prompts(arguments.model, arguments.prompts, bos=not arguments.no_bos, exact_text=arguments.exact_text)
+        return recgap.task_from_prompts(
+            arguments.model, arguments.prompts, bos=not arguments.no_bos, exact_text=arguments.exact_text
+        )
     raise RecgapError("give either --task (with --weights-dir), or --model and --prompts (with --no-bos, --exact-text)")
 
 
@@ -66,7 +78,9 @@ def _check_output(out: Path | None, inputs: Sequence[str | Path | None]) -> None
 def _score(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
     narrowed = {"interventions": ",".join(arguments.intervention).split(",")} if arguments.intervention else {}
-    scores = recgap.score(arguments.circuits, _task(arguments), store=arguments.store, device=arguments.device, **narrowed)
+    scores = recgap.score(
+        arguments.circuits, _task(arguments), store=arguments.store, device=arguments.device, **narrowed
+    )
     # A spreadsheet would run a name that starts like a formula.
     scores["circuit"] = scores["circuit"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
     scores.to_csv(arguments.out or sys.stdout, index=False)

@@ -84,7 +84,9 @@ class Evaluator:
         judge, context = self._judged[1], self.context(job)
         for start in range(0, len(circuits), GROUP_CIRCUITS):
             group = circuits[start : start + GROUP_CIRCUITS]
-            streams = run_circuits(model, group, self._tensor(prompts.tokens), context, prompts.n_scored, progress=progress)
+            streams = run_circuits(
+                model, group, self._tensor(prompts.tokens), context, prompts.n_scored, progress=progress
+            )
             yield group, judge(streams).cpu().numpy()
 
     def context(self, job: Job) -> Context:

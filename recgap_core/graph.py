@@ -102,7 +102,9 @@ class Graph:
         return self.receivers.index(_canonical(name))
 
     def __str__(self) -> str:
-        return f"{'a' if self.has_mlps else 'an attention-only'} model of {self.n_layers} layers and {self.n_heads} heads"
+        return (
+            f"{'a' if self.has_mlps else 'an attention-only'} model of {self.n_layers} layers and {self.n_heads} heads"
+        )
 
     @cached_property
     def _edge_indices(self) -> dict[str, int]:

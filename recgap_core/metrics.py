@@ -40,7 +40,9 @@ class Judge:
             self.accepted = self.correct if self.answers.pooled else chosen
 
     @torch.no_grad()
-    def __call__(self, streams: Float[Tensor, "circuit prompt scored d_model"]) -> Float[Tensor, "circuit metric prompt"]:
+    def __call__(
+        self, streams: Float[Tensor, "circuit prompt scored d_model"]
+    ) -> Float[Tensor, "circuit metric prompt"]:
         """Means over the scored positions, in the order of `METRICS`. Q is a share, from 0 to 1."""
         rows = self.model.normalize(streams).flatten(1, 2)
         flat = rows.flatten(0, 1)
@@ -76,7 +78,9 @@ class Judge:
         return torch.cat(parts, dim=1).logsumexp(dim=0)
 
     def _top_token(self, rows: Float[Tensor, "row d_model"]) -> Int[Tensor, " row"]:
-        return torch.cat([F.linear(part, self.model.W_U, self.model.b_U).argmax(dim=1) for part in rows.split(ROW_TILE)])
+        return torch.cat(
+            [F.linear(part, self.model.W_U, self.model.b_U).argmax(dim=1) for part in rows.split(ROW_TILE)]
+        )
 
 
 def _logsumexp_(logits: Float[Tensor, "a b"], dim: int) -> Float[Tensor, " other"]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
@@ -19,7 +19,9 @@ from recgap_core.tasks.task import Task
 Results = list[tuple[Job, Float[np.ndarray, "circuit metric prompt"]]]
 
 
-def gather(task: Task, circuits: Sequence[Circuit], conditions: Sequence[tuple[str, str]], store: Store, device: str) -> Results:
+def gather(
+    task: Task, circuits: Sequence[Circuit], conditions: Sequence[tuple[str, str]], store: Store, device: str
+) -> Results:
     """Every circuit's per-prompt values under some (split, intervention) pairs."""
     for circuit in circuits:
         circuit.require_model(task.checkpoint.name, task.graph)
@@ -36,12 +38,12 @@ def gather(task: Task, circuits: Sequence[Circuit], conditions: Sequence[tuple[s
         evaluate = Evaluator(task, device)
         with tqdm(total=total, desc=task.name, unit=" runs", delay=2, leave=False, smoothing=0) as bar:
             for job in (job for job in jobs if missing[job]):
-                started = time.perf_counter()
+                started = time.process_time()
                 for group, values in evaluate(job, missing[job], bar.update):
                     keys = [circuit.key for circuit in group]
-                    store.write(job.key, keys, values, time.perf_counter() - started)
+                    store.write(job.key, keys, values, time.process_time() - started)
                     known[job.key].update(zip(keys, values, strict=True))
-                    started = time.perf_counter()
+                    started = time.process_time()
     return [(job, np.stack([known[job.key][circuit.key] for circuit in circuits])) for job in jobs]
 
 
@@ -56,7 +58,9 @@ def prompt_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame:
             "prompt": np.tile(job.prompts.ids, len(circuits)),
             "donor": job.donor,
         }
-        tables.append(pd.DataFrame(labels | _columns(job.intervention, _exact(job, values), 100 / job.prompts.n_scored)))
+        tables.append(
+            pd.DataFrame(labels | _columns(job.intervention, _exact(job, values), 100 / job.prompts.n_scored))
+        )
     return pd.concat(tables, ignore_index=True)
 
 
@@ -84,6 +88,8 @@ def _exact(job: Job, values: Float[np.ndarray, "circuit metric prompt"]) -> Floa
     return exact
 
 
-def _columns(intervention: str, values: Float[np.ndarray, "circuit metric prompt"], percent: float) -> dict[str, object]:
+def _columns(
+    intervention: str, values: Float[np.ndarray, "circuit metric prompt"], percent: float
+) -> dict[str, object]:
     columns: dict[str, object] = {name: values[:, index].ravel() for index, name in enumerate(METRICS)}
     return columns | {"q": values[:, -1].ravel() * percent if intervention == "resample" else np.nan}

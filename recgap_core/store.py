@@ -42,12 +42,26 @@ class Store:
                 found |= _read_file(path)
         return found
 
-    def write(self, job: str, keys: Sequence[str], values: Float[np.ndarray, "circuit metric prompt"], seconds: float) -> None:
-        columns = {name: pa.FixedSizeListArray.from_arrays(values[:, index].ravel(), values.shape[2]) for index, name in enumerate(METRICS)}
-        table = pa.table({"circuit": keys, **columns}, metadata={"format": str(STORE_FORMAT), "seconds": f"{seconds:.3f}"})
+    def write(
+        self, job: str, keys: Sequence[str], values: Float[np.ndarray, "circuit metric prompt"], cpu_seconds: float
+    ) -> None:
+        columns = {
+            name: pa.FixedSizeListArray.from_arrays(values[:, index].ravel(), values.shape[2])
+            for index, name in enumerate(METRICS)
+        }
+        table = pa.table(
+            {"circuit": keys, **columns}, metadata={"format": str(STORE_FORMAT), "cpu_seconds": f"{cpu_seconds:.3f}"}
+        )
         try:
             with atomic(self.folder / "scores" / job / f"{uuid.uuid4().hex[:16]}.parquet") as scratch:
-                pq.write_table(table, scratch, compression="zstd", use_dictionary=False, write_statistics=False, write_page_checksum=True)
+                pq.write_table(
+                    table,
+                    scratch,
+                    compression="zstd",
+                    use_dictionary=False,
+                    write_statistics=False,
+                    write_page_checksum=True,
+                )
         except OSError as error:
             raise RecgapError(f"cannot write to the store {self.folder}: {first_line(error)}") from error
 

@@ -78,7 +78,9 @@ def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream):
         layers[name] = name.partition(".")[0] + "."
         point.register_forward_hook(
             # Heads of one layer do not read each other.
-            lambda _, __, stream, name=name: edit(name, stream, {s: o for s, o in live.items() if not s.startswith(layers[name])})
+            lambda _, __, stream, name=name: edit(
+                name, stream, {s: o for s, o in live.items() if not s.startswith(layers[name])}
+            )
         )
     return hooked(tokens), live
 
@@ -93,7 +95,12 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=()):
     elif intervention == "mean":
         runs = [run_hooked(model, torch.as_tensor(prompt))[1] for prompt in bank]
         replacement = {
-            name: torch.stack([torch.stack([run[name][at] for run in runs if at < len(run[name])]).mean(0) for at in range(len(tokens))])
+            name: torch.stack(
+                [
+                    torch.stack([run[name][at] for run in runs if at < len(run[name])]).mean(0)
+                    for at in range(len(tokens))
+                ]
+            )
             for name in intact
         }
     else:
@@ -128,7 +135,12 @@ def lens_config(model):
 
 def lens_state(model):
     """The weights under the names and in the shapes of a HookedTransformer."""
-    state = {"embed.W_E": model.W_E, "pos_embed.W_pos": model.W_pos, "unembed.W_U": model.W_U.T, "unembed.b_U": model.b_U}
+    state = {
+        "embed.W_E": model.W_E,
+        "pos_embed.W_pos": model.W_pos,
+        "unembed.W_U": model.W_U.T,
+        "unembed.b_U": model.b_U,
+    }
     for layer in range(model.config.n_layers):
         block = {"attn.W_O": model.W_O[layer], "attn.b_O": model.b_O[layer]}
         for index, port in enumerate("QKV"):

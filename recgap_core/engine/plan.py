@@ -84,7 +84,9 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
 
 
 def _reached(
-    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver source"]
+    graph: Graph,
+    kept: Bool[np.ndarray, "circuit receiver source"],
+    restored: Bool[np.ndarray, "circuit receiver source"],
 ) -> Bool[np.ndarray, "circuit source"]:
     """The sources that anything of the recipient's prompt reaches."""
     reached = np.zeros_like(kept[:, 0])
@@ -96,7 +98,9 @@ def _reached(
 
 
 def _needed(
-    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver source"]
+    graph: Graph,
+    kept: Bool[np.ndarray, "circuit receiver source"],
+    restored: Bool[np.ndarray, "circuit receiver source"],
 ) -> tuple[Bool[np.ndarray, "circuit source"], Bool[np.ndarray, "circuit source"]]:
     """The sources that are needed at the scored positions, and those that are needed before them too."""
     needed, early = np.zeros_like(kept[:, 0]), np.zeros_like(kept[:, 0])
@@ -114,7 +118,9 @@ def _needed(
     return needed, early
 
 
-def _distinct(rows: Int[np.ndarray, "row column"]) -> tuple[Int[np.ndarray, "distinct column"], Int[np.ndarray, " row"]]:
+def _distinct(
+    rows: Int[np.ndarray, "row column"],
+) -> tuple[Int[np.ndarray, "distinct column"], Int[np.ndarray, " row"]]:
     """Like `np.unique` with its inverse, but in order of first appearance, which keeps early variants first."""
     seen: dict[bytes, int] = {}
     as_bytes = np.ascontiguousarray(rows).view(f"V{rows.shape[1] * rows.itemsize}")[:, 0].tolist()

@@ -5,7 +5,7 @@ that all prompts share (once, not once a prompt), the rest of the unscored posit
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -51,40 +51,47 @@ def run_circuits(
 
     `batch_size` is the number of prompts in flight; by default, as many as the table holds.
     """
-    context = context.select(slice(None), slice(tokens.shape[1]))
-    plan = compile_plan(circuits, context.is_run)
-    capacity = TABLE_FLOATS // (plan.n_slots * tokens.shape[1] * model.config.d_model)
-    if len(circuits) > 1 and (not capacity or any(circuit.kept.sum() > DENSE_EDGES for circuit in circuits)):
-        halves = circuits[: len(circuits) // 2], circuits[len(circuits) // 2 :]
-        return torch.cat(
-            [run_circuits(model, half, tokens, context, n_scored, batch_size=batch_size, progress=progress) for half in halves]
-        )
-    batch_size = batch_size or math.ceil(len(tokens) / math.ceil(len(tokens) / max(capacity, 1)))
-    streams = _execute(model, plan, tokens, context, n_scored, batch_size, lambda n: progress(n * len(circuits)))
-    return streams[torch.as_tensor(plan.outcome, device=model.device)]
+    n_prompts, length = tokens.shape
+    context = context.select(slice(None), slice(length))
+    scored_from = length - n_scored if model.config.causal else 0
+    input_deltas = model.embed(tokens) - context.streams[0]
+    shared = _shared_prefix(input_deltas[:, :scored_from], context.streams[0][:, :scored_from])
+    segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
+    slot_floats = max(segment.stop - segment.start for segment in segments) * model.config.d_model
+
+    def run_group(group: Sequence[Circuit]) -> Tensor:
+        plan = compile_plan(group, context.is_run)
+        capacity = TABLE_FLOATS // (plan.n_slots * slot_floats)
+        if len(group) > 1 and (not capacity or any(np.count_nonzero(circuit.kept) > DENSE_EDGES for circuit in group)):
+            return torch.cat([run_group(group[: len(group) // 2]), run_group(group[len(group) // 2 :])])
+        in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / math.ceil(n_prompts / max(capacity, 1))))
+        streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
+        memory = _zeros(plan.n_slots * in_flight * slot_floats, input_deltas)
+        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight, memory):
+            streams[:, prompts] = batch[:, :, -n_scored:]
+            progress(len(group) * batch.shape[1])
+        return streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device))
+
+    return run_group(circuits)
 
 
 def _execute(
     model: Model,
     plan: Plan,
-    tokens: Int[Tensor, "prompt pos"],
+    input_deltas: Float[Tensor, "prompt pos d_model"],
     context: Context,
-    n_scored: int,
+    segments: tuple[slice, slice, slice],
     batch_size: int,
-    progress: Callable[[int], object],
-) -> Float[Tensor, "variant prompt scored d_model"]:
-    (n_prompts, length), d_model = tokens.shape, model.config.d_model
-    deltas = model.embed(tokens) - context.streams[0]
-    scored_from = length - n_scored if model.config.causal else 0
-    shared = _shared_prefix(deltas[:, :scored_from], context.streams[0][:, :scored_from])
+    memory: Tensor,
+) -> Iterator[tuple[slice, Float[Tensor, "variant batch pos d_model"]]]:
+    """Each batch of prompts, with what each variant of the logits reads in the last segment."""
+    shared, unscored, scored = segments
     stages = _stages(model, plan.steps)
-    early_stages = _stages(model, [step.early() for step in plan.steps]) if scored_from else []
-    read_logits = Mixer([plan.logits], deltas)
-    longest = max(shared, min(batch_size, n_prompts) * max(scored_from - shared, length - scored_from))
-    memory = _zeros(plan.n_slots * longest * d_model, deltas)
+    early_stages = _stages(model, [step.early() for step in plan.steps]) if scored.start else []
+    read_logits = Mixer([plan.logits], input_deltas)
 
     def run(stages: list[_Stage], prompts: slice, positions: slice, past: Past) -> Tensor:
-        inputs, replaced = deltas[prompts, positions], context.select(prompts, positions)
+        inputs, replaced = input_deltas[prompts, positions], context.select(prompts, positions)
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
         table[INPUT_SLOT] = inputs
         for stage in stages:
@@ -94,17 +101,13 @@ def _execute(
         return table
 
     prefix: Past = {}
-    if shared:
-        run(early_stages, slice(1), slice(shared), prefix)
-    streams = deltas.new_empty(len(plan.logits), n_prompts, n_scored, d_model)
-    for start in range(0, n_prompts, batch_size):
+    if shared.stop:
+        run(early_stages, slice(1), shared, prefix)
+    for start in range(0, len(input_deltas), batch_size):
         prompts, past = slice(start, start + batch_size), dict(prefix)
-        if shared < scored_from:
-            run(early_stages, prompts, slice(shared, scored_from), past)
-        table = run(stages, prompts, slice(scored_from, length), past)
-        streams[:, prompts] = next(read_logits(table))[:, :, -n_scored:]
-        progress(table.shape[1])
-    return streams
+        if unscored.start < unscored.stop:
+            run(early_stages, prompts, unscored, past)
+        yield prompts, next(read_logits(run(stages, prompts, scored, past)))
 
 
 def _run_stage(
@@ -133,7 +136,9 @@ def _run_stage(
         if model.config.causal:
             past[step.node.name] = [key, value]
         if len(deltas):
-            query, key, value = (port.index_select(0, pick) for port, pick in zip((query, key, value), picks, strict=True))
+            query, key, value = (
+                port.index_select(0, pick) for port, pick in zip((query, key, value), picks, strict=True)
+            )
             z = attend(query, key, value, model.config.causal).sub_(replacements[head])
             torch.mm(z.flatten(0, 2), model.W_O[layer, head], out=deltas.flatten(0, 2))
 
@@ -143,7 +148,9 @@ def _stages(model: Model, steps: list[Step]) -> list[_Stage]:
     for index, grouped in groupby((step for step in steps if any(map(len, step.ports))), lambda step: step.node.stage):
         members = list(grouped)
         picks = [torch.as_tensor(step.picks, device=model.device) for step in members]
-        stages.append(_Stage(index, members, picks, Mixer([port for step in members for port in step.ports], model.W_E)))
+        stages.append(
+            _Stage(index, members, picks, Mixer([port for step in members for port in step.ports], model.W_E))
+        )
     return stages
 
 

@@ -42,7 +42,9 @@ def fetch(source: str | Path, filename: str, advice: str = "") -> Path:
     try:
         return Path(hf_hub_download(source, filename))
     except Exception as error:  # the hub's client raises from three libraries, with no common base
-        raise RecgapError(f"cannot download {filename} of the model {source!r} ({first_line(error)}){advice}") from error
+        raise RecgapError(
+            f"cannot download {filename} of the model {source!r} ({first_line(error)}){advice}"
+        ) from error
 
 
 def read_tokenizer(path: Path) -> Tokenizer:

@@ -32,7 +32,9 @@ def open_gpt2(name: str = "gpt2") -> tuple[Checkpoint, Tokenizer, int]:
     settings = json.loads(fetch(source, "config.json").read_bytes())
     for key, values in SUPPORTED.items():
         if settings.get(key, None if key == "model_type" else values[0]) not in values:
-            raise RecgapError(f"the model {name!r} has {key} {settings.get(key)!r}; recgap runs GPT-2's architecture only")
+            raise RecgapError(
+                f"the model {name!r} has {key} {settings.get(key)!r}; recgap runs GPT-2's architecture only"
+            )
     config = Config(
         n_layers=settings["n_layer"],
         n_heads=settings["n_head"],

@@ -58,7 +58,9 @@ class Model:
             return [torch.stack(qkv) for qkv in zip(*(layers(f"attn.{name}_{port}") for port in "QKV"), strict=True)]
 
         def mlp(name: str) -> Tensor:
-            return torch.stack([weight.t() for weight in layers(f"mlp.{name}")]) if config.activation else torch.empty(0)
+            return (
+                torch.stack([weight.t() for weight in layers(f"mlp.{name}")]) if config.activation else torch.empty(0)
+            )
 
         with torch.no_grad():
             return cls(

@@ -34,7 +34,9 @@ def open_attn_only(folder: Path | None) -> tuple[Checkpoint, Tokenizer]:
     for key, value in expected.items():
         if settings.get(key, False) != value:
             raise RecgapError(f"config.json is not attn-only-4l's: its {key} is {settings.get(key)!r}, not {value!r}")
-    config = Config(4, 8, settings["d_model"], settings["n_ctx"], activation=None, norm_eps=settings.get("ln_eps", 1e-5))
+    config = Config(
+        4, 8, settings["d_model"], settings["n_ctx"], activation=None, norm_eps=settings.get("ln_eps", 1e-5)
+    )
     path = fetch(folder or ATTN_ONLY, "model_final.pth", advice)
     tokenizer = read_tokenizer(fetch(folder or ATTN_ONLY_TOKENIZER, "tokenizer.json", advice))
     identity = digest(file_sha256(path), str(config.norm_eps))

@@ -18,7 +18,10 @@ def components(program: Program) -> list[str]:
 
 
 def run_program(
-    program: Program, x: Values, donor: Values | None = None, patched: Mapping[str, Bool[np.ndarray, " prompt"]] | None = None
+    program: Program,
+    x: Values,
+    donor: Values | None = None,
+    patched: Mapping[str, Bool[np.ndarray, " prompt"]] | None = None,
 ) -> Values:
     """The output on the tokens `x`. Where a component is patched, its variables take their values on `donor`."""
     donated = {} if donor is None else _variables(program, donor, {}, {})

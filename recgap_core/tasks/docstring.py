@@ -25,13 +25,18 @@ LEAST_ACCURACY = 30  # chance is 1 in 14
 
 
 def docstring_task(name: str, n_prompts: int, weights_dir: Path | None) -> Task:
-    checkpoint, tokenizer = open_attn_only(weights_dir) if name == "docstring" else (open_replica(name), word_tokenizer())
+    checkpoint, tokenizer = (
+        open_attn_only(weights_dir) if name == "docstring" else (open_replica(name), word_tokenizer())
+    )
     sample = docstring_sampler(tokenizer)
 
     def decode(tokens: list[int]) -> str:
         return tokenizer.decode(tokens, skip_special_tokens=False)
 
-    splits, reference = draw_splits("docstring", sample, n_prompts), published_reference("docstring", checkpoint)
+    splits, reference = (
+        draw_splits("docstring", sample, n_prompts),
+        published_reference("docstring", checkpoint.name, checkpoint.config),
+    )
     return Task(name, checked(checkpoint, sample, LEAST_ACCURACY), splits, reference, decode, decode)
 
 

@@ -20,7 +20,7 @@ def gpt2_task(name: str, n_prompts: int) -> Task:
     def decode(tokens: list[int]) -> str:
         return tokenizer.decode(tokens, skip_special_tokens=False)
 
-    return Task(name, checkpoint, splits, published_reference(name, checkpoint), decode, decode)
+    return Task(name, checkpoint, splits, published_reference(name, checkpoint.name, checkpoint.config), decode, decode)
 
 
 def encode(tokenizer: Tokenizer, texts: list[str]) -> Int[np.ndarray, "text pos"]:

@@ -59,7 +59,9 @@ class Encoding:
 
     def decode_answer(self, labels: list[int]) -> str:
         are_letters = self.case.letters and self.case.classes == range(self.case.n_symbols)
-        return " ".join(ascii_lowercase[label] if are_letters else f"{self.case.classes[label]:.2g}" for label in labels)
+        return " ".join(
+            ascii_lowercase[label] if are_letters else f"{self.case.classes[label]:.2g}" for label in labels
+        )
 
 
 def interpbench_task(name: str, n_prompts: int, weights_dir: Path | None) -> Task:

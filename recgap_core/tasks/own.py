@@ -30,14 +30,19 @@ class _Example:
     split: str | None
 
 
-def task_from_prompts(model: str | Path, prompts: str | Path | pd.DataFrame, *, bos: bool = True, exact_text: bool = False) -> Task:
+def task_from_prompts(
+    model: str | Path, prompts: str | Path | pd.DataFrame, *, bos: bool = True, exact_text: bool = False
+) -> Task:
     """A task from a model (a hub name or a folder) and a table of prompts (a file, or a DataFrame of strings).
 
     Exactly one BOS is prepended, unless `bos` is false. `exact_text` accepts spacing that is usually a slip: a prompt
     that ends in a space, or an answer that continues the prompt's last word.
     """
     if isinstance(prompts, pd.DataFrame):
-        name, records = "prompts", prompts.rename(columns=lambda column: str(column).strip().lower()).fillna("").to_dict("records")
+        name, records = (
+            "prompts",
+            prompts.rename(columns=lambda column: str(column).strip().lower()).fillna("").to_dict("records"),
+        )
         rows = {number: {str(key): str(cell) for key, cell in record.items()} for number, record in enumerate(records)}
     else:
         name, rows = Path(prompts).name, read_prompt_file(Path(prompts))
@@ -62,7 +67,9 @@ class _Reader:
         tokens = self._prompt(row["clean"])
         donor = self._prompt(row["corrupted"]) if "corrupted" in row else None
         if donor and len(donor) != len(tokens):
-            raise RecgapError(f"the clean prompt has {len(tokens)} tokens and the corrupted one {len(donor)}; they must be equal")
+            raise RecgapError(
+                f"the clean prompt has {len(tokens)} tokens and the corrupted one {len(donor)}; they must be equal"
+            )
         answers = tuple(self._answer(row["clean"], row[column]) for column in ("correct", "incorrect") if column in row)
         if len(set(answers)) < len(answers):
             raise RecgapError(f"the correct and the incorrect answer are both {row['correct']!r}")
@@ -73,7 +80,9 @@ class _Reader:
 
     def _prompt(self, text: str) -> Tokens:
         if re.search(r"\S $", text) and not self.exact_text:
-            raise RecgapError("the prompt ends in a space, which belongs to the answer; remove it, or ask for exact text")
+            raise RecgapError(
+                "the prompt ends in a space, which belongs to the answer; remove it, or ask for exact text"
+            )
         tokens = self._encode(text)
         while self.bos and tokens[:1] == self.bos:
             tokens = tokens[1:]

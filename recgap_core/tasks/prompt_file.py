@@ -30,10 +30,14 @@ def read_prompt_file(path: Path) -> Rows:
     rows: Rows = {}
     number = 0
     try:
-        for number, cells in enumerate(csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True), 1):
+        for number, cells in enumerate(
+            csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True), 1
+        ):
             if number > header_row and any(cell.strip() for cell in cells):
                 if any(cell.strip() for cell in cells[len(names) :]):
-                    raise RecgapError(f"{path}, row {number}: more cells than the header; quote text that holds {delimiter!r}")
+                    raise RecgapError(
+                        f"{path}, row {number}: more cells than the header; quote text that holds {delimiter!r}"
+                    )
                 rows[number] = {name: cell for name, cell in zip(names, cells, strict=False) if name in COLUMNS}
     except csv.Error as error:
         raise RecgapError(f"{path}, row {number + 1}: {error}") from error

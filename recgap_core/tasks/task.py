@@ -15,7 +15,7 @@ from recgap_core.engine.context import forward
 from recgap_core.errors import RecgapError
 from recgap_core.graph import Graph
 from recgap_core.models.checkpoint import Checkpoint
-from recgap_core.models.model import Model
+from recgap_core.models.model import Config, Model
 from recgap_core.prompts import Answers, Prompts
 from recgap_core.stable import random_stream
 
@@ -82,8 +82,8 @@ def one_of(options: Int[np.ndarray, " answer"], labels: Int[np.ndarray, "prompt 
     return Answers(np.broadcast_to(options, (*labels.shape, len(options))), labels[..., None] == options)
 
 
-def published_reference(task: str, checkpoint: Checkpoint) -> Circuit:
-    circuit = read_circuit(HERE / "references" / f"{task}.json", checkpoint.name, Graph.of(checkpoint.config))
+def published_reference(task: str, model: str, config: Config) -> Circuit:
+    circuit = read_circuit(HERE / "references" / f"{task}.json", model, Graph.of(config))
     return replace(circuit, name="reference")
 
 

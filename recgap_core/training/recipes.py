@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Bool, Int
 
+from recgap_core.circuits import Circuit
 from recgap_core.errors import require_known
 from recgap_core.models.model import Config
 from recgap_core.tasks import REPLICA_PANEL
@@ -13,15 +14,14 @@ from recgap_core.tasks.cases import CASES, N_HEADS
 from recgap_core.tasks.causal import Program, run_program
 from recgap_core.tasks.docstring import docstring_sampler, word_tokenizer
 from recgap_core.tasks.interpbench import Encoding
-from recgap_core.tasks.task import Sampler
+from recgap_core.tasks.task import Sampler, published_reference
 
 REPLICA_NAMES = tuple(name for name in REPLICA_PANEL if name.endswith("-replica"))
 Tokens = Int[np.ndarray, "prompt pos"]
 Labeller = Callable[[Tokens, Tokens, Mapping[str, Bool[np.ndarray, " prompt"]]], Int[np.ndarray, "prompt scored"]]
 
-NARROWED = {97: 64, 113: 32}  # the published widths take too long to train on two cores
-STEPS = {97: 12_000, 25: 4_000}
-DEFAULT_STEPS = 2_000
+STEPS = {97: 2500}
+DEFAULT_STEPS = 1500
 
 # All Docstring prompts have one layout, so the four heads that find the next argument always find the same position.
 DOCSTRING: Program = {
@@ -41,6 +41,7 @@ class Recipe:
     program: Program
     labels: Labeller  # the causal model's output, on tokens patched from donors
     steps: int
+    edges: Circuit | None = None  # a reference that is finer than the causal model's nodes
 
 
 def recipe(name: str) -> Recipe:
@@ -54,9 +55,9 @@ def recipe(name: str) -> Recipe:
         def labels(tokens: Tokens, donors: Tokens, patched: Mapping[str, np.ndarray]) -> np.ndarray:
             return run_program(DOCSTRING, tokens, donors, patched)[:, -1:]
 
-        return Recipe(task, config, 8, size, size, docstring_sampler(tokenizer), DOCSTRING, labels, steps=800)
+        edges = published_reference(task, name, config)
+        return Recipe(task, config, 8, size, size, docstring_sampler(tokenizer), DOCSTRING, labels, 1000, edges)
     number = int(task.removeprefix("interpbench-"))
     encoding = Encoding(case := CASES[number])
-    width = NARROWED.get(number, case.d_model)
-    shape = encoding.config(width), width // N_HEADS, case.n_symbols + 2, len(case.classes)
+    shape = encoding.config(case.d_model), case.d_model // N_HEADS, case.n_symbols + 2, len(case.classes)
     return Recipe(task, *shape, encoding.sample, case.program, encoding.labels, STEPS.get(number, DEFAULT_STEPS))

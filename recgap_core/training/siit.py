@@ -5,6 +5,8 @@ Each prompt of a batch gets a donor and one of three roles, and its target is wh
 1. *Interchange*: one component of the causal model is patched from the donor, in both models.
 2. *Strictness*: each head and MLP outside the causal model is patched with probability 1/2, and must not matter.
 3. *Behaviour*: nothing is patched.
+
+That constrains whole heads and MLPs. Where the reference names single edges, it is trained to do the task as well.
 """
 
 from dataclasses import replace
@@ -14,9 +16,10 @@ import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from tqdm.auto import trange
+from tqdm import trange
 
-from recgap_core.engine.context import forward_patched, record
+from recgap_core.engine.context import Context, forward_patched, record
+from recgap_core.engine.gates import forward_gated
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
@@ -26,17 +29,27 @@ from recgap_core.training.recipes import Recipe, Tokens
 
 BATCH = 64
 ROLE_SHARES = (0.45, 0.35, 0.2)
-PEAK_RATE = 6e-3
+PEAK_RATE = 0.04  # over the square root of the width
 HELD_OUT = 1000  # the first so many validation and test prompts of the task are never trained on
 
 
 def train(recipe: Recipe, seed: int = 0) -> Model:
+    """On one thread: sums then have one order, so a seed gives the same weights however many cores there are."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        return _train(recipe, seed)
+    finally:
+        torch.set_num_threads(threads)
+
+
+def _train(recipe: Recipe, seed: int) -> Model:
     stream = random_stream("training", recipe.task, seed)
     weights = _initial_weights(recipe, stream)
     trained = [weight.requires_grad_() for weight in weights.values() if weight.numel()]
     optimizer = torch.optim.Adam(trained, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, PEAK_RATE, total_steps=recipe.steps, pct_start=0.1, cycle_momentum=False
+        optimizer, PEAK_RATE / recipe.config.d_model**0.5, total_steps=recipe.steps, pct_start=0.1, cycle_momentum=False
     )
     held_out = {row.tobytes() for row in held_out_prompts(recipe)[0]}
     groups, outside = list(recipe.program), _outside(recipe)
@@ -47,9 +60,17 @@ def train(recipe: Recipe, seed: int = 0) -> Model:
         chosen = stream.choice(groups, len(tokens))
         patched = {group: (role == 0) & (chosen == group) for group in groups}
         patched |= {node: (role == 1) & (stream.rand(len(tokens)) < 0.5) for node in outside}
-        logits, labels = _intervene(_processed(recipe, weights), recipe, tokens, donors, patched)
+        model = _processed(recipe, weights)
+        context = record(model, torch.as_tensor(donors))
+        loss = _loss(*_intervene(model, recipe, tokens, donors, context, patched))
+        if recipe.edges is not None:
+            stream_read = forward_gated(
+                model, torch.as_tensor(tokens), context, torch.tensor(recipe.edges.kept).float()
+            )
+            labels = torch.tensor(recipe.labels(tokens, donors, {}))
+            loss += _loss(model.logits(stream_read[:, -labels.shape[1] :]), labels)
         optimizer.zero_grad()
-        F.cross_entropy(logits.flatten(0, 1), labels.flatten()).backward()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(trained, 1.0, foreach=True)
         optimizer.step()
         schedule.step()
@@ -67,13 +88,22 @@ def held_out_prompts(recipe: Recipe) -> tuple[Tokens, Tokens]:
 def accuracies(model: Model, recipe: Recipe) -> dict[str, float]:
     """Per-token accuracies in percent on unseen prompts, over all classes. Patched nodes take turns, prompt by prompt."""
     tokens, donors = held_out_prompts(recipe)
+    context = record(model, torch.as_tensor(donors))
 
     def accuracy(nodes: list[str]) -> float:
         patched = {node: np.arange(len(tokens)) % len(nodes) == turn for turn, node in enumerate(nodes)}
-        logits, labels = _intervene(model, recipe, tokens, donors, patched)
+        logits, labels = _intervene(model, recipe, tokens, donors, context, patched)
         return 100 * (logits.argmax(dim=2) == labels).double().mean().item()
 
-    return {"accuracy": accuracy([]), "interchange": accuracy(list(recipe.program)), "strict": accuracy(_outside(recipe))}
+    return {
+        "accuracy": accuracy([]),
+        "interchange": accuracy(list(recipe.program)),
+        "strict": accuracy(_outside(recipe)),
+    }
+
+
+def _loss(logits: Float[Tensor, "prompt scored class"], labels: Int[Tensor, "prompt scored"]) -> Float[Tensor, ""]:
+    return F.cross_entropy(logits.flatten(0, 1), labels.flatten())
 
 
 def _outside(recipe: Recipe) -> list[str]:
@@ -81,13 +111,20 @@ def _outside(recipe: Recipe) -> list[str]:
 
 
 def _intervene(
-    model: Model, recipe: Recipe, tokens: Tokens, donors: Tokens, patched: dict[str, Bool[np.ndarray, " prompt"]]
+    model: Model,
+    recipe: Recipe,
+    tokens: Tokens,
+    donors: Tokens,
+    context: Context,
+    patched: dict[str, Bool[np.ndarray, " prompt"]],
 ) -> tuple[Float[Tensor, "prompt scored class"], Int[Tensor, "prompt scored"]]:
     """The network's logits and the causal model's output, under the same patches."""
     labels = torch.tensor(recipe.labels(tokens, donors, patched))
     by_node = {node: marked for group, marked in patched.items() for node in group.split()}
-    marks = np.array([by_node.get(node, np.zeros(len(tokens), dtype=bool)) for node in Graph.of(model.config).sources[1:]])
-    stream = forward_patched(model, torch.as_tensor(tokens), record(model, torch.as_tensor(donors)), torch.as_tensor(marks))
+    marks = np.array(
+        [by_node.get(node, np.zeros(len(tokens), dtype=bool)) for node in Graph.of(model.config).sources[1:]]
+    )
+    stream = forward_patched(model, torch.as_tensor(tokens), context, torch.as_tensor(marks))
     return model.logits(stream[:, -labels.shape[1] :]), labels
 
 

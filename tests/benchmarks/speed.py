@@ -135,10 +135,17 @@ def main():
     parser.add_argument("--tasks", nargs="+", default=REPLICA_PANEL)
     arguments = parser.parse_args()
     rate, rows = matrix_product_rate(), []
-    machine = {"machine": f"{platform.machine()}, {torch.get_num_threads()} threads", "gflops": rate / 1e9, "torch": version("torch")}
+    machine = {
+        "machine": f"{platform.machine()}, {torch.get_num_threads()} threads",
+        "gflops": rate / 1e9,
+        "torch": version("torch"),
+    }
     for name in arguments.tasks:
         for row in benchmark(name, arguments.peer_python, rate):
-            print(f"{name}, {row['workload']}, {row['intervention']}: {row['peer_seconds'] / row['recgap_seconds']:.1f}x", flush=True)
+            print(
+                f"{name}, {row['workload']}, {row['intervention']}: {row['peer_seconds'] / row['recgap_seconds']:.1f}x",
+                flush=True,
+            )
             rows.append(row | machine)
             pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
 

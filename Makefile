@@ -1,0 +1,51 @@
+PYTHON ?= python3
+PROFILE ?= paper
+WEIGHTS ?= replica
+WEIGHTS_DIR ?=
+DEVICE ?= cpu
+# The quick profile starts from an empty store. Otherwise results go to the user's, so that a long run resumes.
+STORE ?= $(if $(filter quick,$(PROFILE)),_build/store)
+
+BIN := .venv/bin
+SOURCE := _build/source
+PARAMETERS := -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)" -r device "$(DEVICE)" -r store "$(STORE)"
+
+.PHONY: book test lab benchmark
+
+# Nothing of an earlier build is kept, so no page can be stale.
+book: .venv/installed
+	rm -rf _build
+	mkdir -p $(SOURCE)/notebooks
+	cp -R _config.yml _toc.yml book $(SOURCE)
+	for notebook in notebooks/*.ipynb; do \
+		echo "Running $$notebook"; \
+		$(BIN)/papermill $$notebook $(SOURCE)/$$notebook $(PARAMETERS) --stderr-file - --no-progress-bar --log-level WARNING || exit 1; \
+	done
+	$(BIN)/jupyter-book build $(SOURCE) --path-output . --warningiserror --nitpick --keep-going
+	cp -R _build/tables _build/html/tables
+
+test: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest tests notebooks --nbval-lax --nbval-current-env
+
+lab: .venv/installed
+	$(BIN)/jupyter lab notebooks
+
+benchmark: .venv/installed .venv-peer/installed
+	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
+	$(BIN)/python -m tests.benchmarks.scale --out book/results/scale.csv
+
+# torch goes first and alone, so that pip takes the pinned build and no other package chooses one.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -c constraints.txt torch
+	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
+	touch $@
+
+.venv-peer/installed: tests/benchmarks/peer-requirements.txt
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/pip install --quiet -c $< torch
+	.venv-peer/bin/pip install --quiet -r $<
+	touch $@

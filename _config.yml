@@ -1,0 +1,13 @@
+title: recgap
+author: The recgap authors
+copyright: "2027"
+only_build_toc_files: true
+execute:
+  execute_notebooks: "off"  # papermill has run them
+  stderr_output: remove  # progress bars; `make book` shows them in the terminal
+sphinx:
+  config:
+    html_static_path: [book/_static]
+    html_css_files: [recgap.css]
+    myst_heading_anchors: 2
+    nb_render_markdown_format: myst

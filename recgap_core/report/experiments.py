@@ -1,0 +1,27 @@
+"""The experiments that more than one chapter reads."""
+
+import pandas as pd
+
+from recgap_core.circuits import Circuit
+from recgap_core.edits import FIRST_SEED, controlled_edits
+from recgap_core.errors import RecgapError
+from recgap_core.evaluation import INTERVENTIONS
+from recgap_core.report.settings import Settings
+from recgap_core.scoring import gather, summary_table
+from recgap_core.tasks.task import Task
+
+# Faithfulness under every intervention on validation prompts, and Q on test prompts.
+RANKING_CONDITIONS = [*(("validation", intervention) for intervention in INTERVENTIONS), ("test", "resample")]
+
+
+def edit_pool(task: Task, settings: Settings) -> list[Circuit]:
+    """The reference and its controlled edits."""
+    if task.reference is None:
+        raise RecgapError(f"{task.name} has no reference circuit to edit")
+    return [task.reference, *controlled_edits(task.reference, range(FIRST_SEED, FIRST_SEED + settings.profile.n_seeds))]
+
+
+def edit_scores(task: Task, settings: Settings) -> pd.DataFrame:
+    """The pool's scores, as `score` returns them."""
+    pool = edit_pool(task, settings)
+    return summary_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.device))

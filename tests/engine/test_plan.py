@@ -1,0 +1,28 @@
+"""The plan's savings. That they are exact is tested in test_run.py."""
+
+from recgap_core.circuits import Circuit
+from recgap_core.engine.plan import compile_plan
+from recgap_core.graph import Graph
+
+GRAPH = Graph(n_layers=3, n_heads=2, has_mlps=True)
+
+
+def work(*edge_lists, resampling=True):
+    plan = compile_plan([Circuit.of("c", "tiny", GRAPH, edges) for edges in edge_lists], resampling)
+    return {step.node.name: (step.picks.shape[1], step.n_early) for step in plan.steps}
+
+
+def test_nodes_off_every_path_are_skipped():
+    edges = ["input->m0", "m0->logits", "input->m1", "m2->logits"]
+    assert work(edges) == {"m0": (1, 0)}
+    assert work(edges, resampling=False) == {"m0": (1, 0), "m2": (1, 0)}
+
+
+def test_only_keys_and_values_need_earlier_positions():
+    edges = ["input->m0", "input->m1", "m0->a2.h0<k>", "m1->a2.h0<q>", "a2.h0->logits"]
+    assert work(edges) == {"m0": (1, 1), "m1": (1, 0), "a2.h0": (1, 0)}
+
+
+def test_circuits_share_a_node_until_its_ancestors_differ():
+    common = ["input->m0", "m0->m1", "m1->m2", "m2->logits"]
+    assert work(common, [*common, "input->m1"]) == {"m0": (1, 0), "m1": (2, 0), "m2": (2, 0)}

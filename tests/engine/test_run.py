@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from recgap_core.engine import mixing, run
+from tests.oracles import run_hooked, slow_logits
+from tests.strategies import interventions, scenes
+
+
+def plain_logits(scene, tokens):
+    return torch.stack([run_hooked(scene.model, prompt)[0][-scene.n_scored :] for prompt in tokens])
+
+
+@settings(max_examples=150)
+@given(scenes(), interventions)
+def test_pool_matches_the_hook_based_evaluator(scene, intervention):
+    bank = [prompt for part in scene.bank for prompt in part]
+    for circuit, logits in zip(scene.circuits, scene.logits(scene.circuits, intervention), strict=True):
+        expected = [
+            slow_logits(scene.model, circuit, prompt, intervention, donor, bank)[-scene.n_scored :]
+            for prompt, donor in zip(scene.tokens, scene.donors, strict=True)
+        ]
+        assert_close(logits, torch.stack(expected))
+
+
+@given(scenes(), interventions)
+def test_full_circuit_is_the_model(scene, intervention):
+    assert_close(scene.logits([scene.uniform(True)], intervention)[0], plain_logits(scene, scene.tokens))
+
+
+@given(scenes().filter(lambda scene: scene.circuits[0].unit == "edge"))
+def test_empty_circuit_under_resampling_is_the_donors_run(scene):
+    assert_close(scene.logits([scene.uniform(False)], "resample")[0], plain_logits(scene, scene.donors))
+
+
+@given(scenes(), interventions)
+def test_restoring_every_receiver_is_the_model(scene, intervention):
+    circuit = scene.circuits[0].restoring(scene.circuits[0].graph.receivers)
+    assert_close(scene.logits([circuit], intervention)[0], plain_logits(scene, scene.tokens))
+
+
+@given(scenes(), interventions, st.integers(1, 3))
+def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
+    alone = [scene.logits([circuit], intervention, batch_size=batch_size) for circuit in scene.circuits]
+    assert_close(torch.cat(alone), scene.logits(scene.circuits, intervention))
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        [(run, "TABLE_FLOATS", 1), (run, "MLP_TILE_ROWS", 1)],
+        [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
+        [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
+    ],
+    ids=["no memory", "dense", "sparse"],
+)
+@given(scenes(), interventions)
+def test_execution_strategy_changes_nothing(limits, scene, intervention):
+    expected = scene.logits(scene.circuits, intervention)
+    with pytest.MonkeyPatch.context() as patch:
+        for limit in limits:
+            patch.setattr(*limit)
+        assert_close(scene.logits(scene.circuits, intervention), expected)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@given(scenes(), interventions)
+def test_cuda_matches_the_cpu(scene, intervention):
+    assert_close(scene.logits(scene.circuits, intervention, device="cuda"), scene.logits(scene.circuits, intervention))

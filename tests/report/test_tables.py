@@ -1,0 +1,17 @@
+import pandas as pd
+
+from recgap_core.report import tables
+
+
+def test_replica_is_named_and_meets_the_papers_value_for_its_original(tmp_path, monkeypatch):
+    monkeypatch.setattr(tables, "TABLES", tmp_path)
+    ours = pd.DataFrame(
+        {"task": ["docstring-replica", "<b>mine"], "band": "reference", "q": [98.0, 50.0]}, index=[7, 3]
+    )
+    page = tables.publish(9, tables.with_paper(9, ours, ["task", "band"]), ["task"], ["band"], "{q:.1f}").data
+    assert "Docstring (replica)" in page and '98.0<br><span class="paper">paper 34.0</span>' in page
+    assert page.count('class="paper"') == 1 and "<b>" not in page.lower()
+    assert (tmp_path / "table-9.csv").read_text().splitlines()[1:] == [
+        "docstring-replica,reference,98.0,34.0",
+        "<b>mine,reference,50.0,",
+    ]

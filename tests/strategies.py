@@ -1,0 +1,76 @@
+"""Random models, circuits and prompts for property-based tests."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+
+from recgap_core.circuits import Circuit
+from recgap_core.engine.context import mean_context, record, zero_context
+from recgap_core.engine.run import run_circuits
+from recgap_core.evaluation import INTERVENTIONS
+from recgap_core.graph import Graph
+from recgap_core.models.model import Model
+from tests.oracles import random_model
+
+seeds = st.integers(0, 10**6)
+interventions = st.sampled_from(INTERVENTIONS)
+
+
+def random_circuit(graph, rng, density, unit="edge", name="random", model="tiny"):
+    return Circuit(name, model, graph, unit, rng.random(len(graph.edges if unit == "edge" else graph.heads)) < density)
+
+
+@dataclass
+class Scene:
+    model: Model
+    tokens: torch.Tensor
+    donors: torch.Tensor
+    bank: list
+    n_scored: int
+    circuits: list
+
+    def logits(self, circuits, intervention, device="cpu", **options):
+        model = self.model.to(device)
+        context = {
+            "resample": lambda: record(model, self.donors.to(device)),
+            "mean": lambda: mean_context(model, [part.to(device) for part in self.bank]),
+            "zero": lambda: zero_context(model, self.tokens.shape[1]),
+        }[intervention]()
+        return model.logits(
+            run_circuits(model, circuits, self.tokens.to(device), context, self.n_scored, **options)
+        ).cpu()
+
+    def uniform(self, kept):
+        return replace(self.circuits[0], members=np.full_like(self.circuits[0].members, kept), restored=frozenset())
+
+
+@st.composite
+def scenes(draw):
+    """A pool of related circuits, so that they share some nodes, on prompts that may share a prefix."""
+    seed = draw(seeds)
+    rng = np.random.default_rng(seed)
+    model = random_model(
+        seed,
+        n_layers=int(rng.integers(1, 4)),
+        n_heads=int(rng.integers(1, 4)),
+        activation=draw(st.sampled_from(["gelu_new", "gelu", None])),
+        norm=draw(st.booleans()),
+        causal=rng.random() < 0.75,
+    )
+    length, graph = int(rng.integers(1, 7)), Graph.of(model.config)
+    tokens, donors = torch.tensor(rng.integers(13, size=(2, rng.integers(1, 5), length)))
+    prefix = rng.integers(length + 1)
+    tokens[:, :prefix] = tokens[0, :prefix].clone()
+    if draw(st.booleans()):
+        donors[:, :prefix] = tokens[0, :prefix]
+    bank = [torch.tensor(rng.integers(13, size=(2, size))) for size in (max(1, length - 2), length + rng.integers(2))]
+    base = random_circuit(
+        graph, rng, rng.choice([0.1, 0.3, 0.6, 0.95]), draw(st.sampled_from(["edge", "edge", "head"]))
+    )
+    circuits = [
+        replace(base, members=base.members ^ (rng.random(len(base.members)) < share)) for share in (0, 0.05, 0.3)
+    ]
+    circuits.append(circuits[1].restoring(name for name in graph.receivers if rng.random() < 0.4))
+    return Scene(model, tokens, donors, bank, int(rng.integers(1, length + 1)), circuits)
