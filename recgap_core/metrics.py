@@ -31,13 +31,12 @@ class Judge:
         # Σ p log p = Σ p·logits − logsumexp(logits), so KL is a difference in both terms, and zero for equal streams.
         self.stream, self.log_total = stream, self._log_total(stream)
         self.expected_direction = logits.softmax(dim=1) @ model.W_U
-        self.choice = logits.argmax(dim=1)
         if self.answers:
-            tokens = torch.as_tensor(self.answers.tokens, device=model.device).flatten(0, 1)
+            tokens = torch.tensor(self.answers.tokens, device=model.device).flatten(0, 1)
             self.answer_weights, self.answer_biases = F.embedding(tokens, model.W_U), model.b_U[tokens, None]
-            self.correct = torch.as_tensor(self.answers.correct, device=model.device).flatten(0, 1)
-            chosen = F.one_hot(logits.gather(1, tokens).argmax(dim=1), tokens.shape[1]).bool()
-            self.accepted = self.correct if self.answers.pooled else chosen
+            self.correct = torch.tensor(self.answers.correct, device=model.device).flatten(0, 1)
+            logits = logits.gather(1, tokens)
+        self.choice = logits.argmax(dim=1)
 
     @torch.no_grad()
     def __call__(
@@ -50,25 +49,30 @@ class Judge:
         kl = log_total - self.log_total - torch.linalg.vecdot(rows - self.stream, self.expected_direction)
         if self.answers:
             logits = torch.baddbmm(self.answer_biases, self.answer_weights, rows.permute(1, 2, 0))
-            ld, pd, q = (values.T for values in self._answer_scores(logits, log_total.T, self.answers.pooled))
+            compare = self._pooled if self.answers.pooled else self._against_strongest
+            ld, pd, q = (values.T for values in compare(logits, log_total.T))
         else:
             ld = pd = torch.full_like(kl, math.nan)
             q = self._top_token(flat).view(len(rows), -1) == self.choice
         return torch.stack([kl.clamp_(min=0), ld, pd, q], dim=1).unflatten(2, (self.n_prompts, -1)).mean(dim=3)
 
-    def _answer_scores(
-        self, logits: Float[Tensor, "row answer circuit"], log_total: Float[Tensor, "row circuit"], pooled: bool
+    def _against_strongest(
+        self, logits: Float[Tensor, "row answer circuit"], log_total: Float[Tensor, "row circuit"]
     ) -> tuple[Tensor, Tensor, Tensor]:
-        def best(among: Tensor) -> Float[Tensor, "row circuit"]:
-            return (logits + among.to(logits.dtype).log()[..., None]).amax(dim=1)
+        rows, answer = torch.arange(len(logits), device=logits.device), self.correct.byte().argmax(dim=1)
+        right, chosen = logits[rows, answer], logits[rows, self.choice]
+        logits[rows, answer] = -math.inf
+        wrong = logits.amax(dim=1)
+        return right - wrong, (right - log_total).exp() - (wrong - log_total).exp(), chosen == right.maximum(wrong)
 
-        q = best(self.accepted) == logits.amax(dim=1)
-        if pooled:
-            right, wrong = (side.to(logits.dtype)[:, None] for side in (self.correct, ~self.correct))
-            contrast = right / right.sum(dim=2, keepdim=True) - wrong / wrong.sum(dim=2, keepdim=True)
-            return (contrast @ logits)[:, 0], ((right - wrong) @ (logits - log_total[:, None]).exp())[:, 0], q
-        right, wrong = best(self.correct), best(~self.correct)
-        return right - wrong, (right - log_total).exp() - (wrong - log_total).exp(), q
+    def _pooled(
+        self, logits: Float[Tensor, "row answer circuit"], log_total: Float[Tensor, "row circuit"]
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        right, wrong = (side.to(logits.dtype)[:, None] for side in (self.correct, ~self.correct))
+        contrast = right / right.sum(dim=2, keepdim=True) - wrong / wrong.sum(dim=2, keepdim=True)
+        probabilities = (logits - log_total[:, None]).exp()
+        is_right = self.correct.gather(1, logits.argmax(dim=1))
+        return (contrast @ logits)[:, 0], ((right - wrong) @ probabilities)[:, 0], is_right
 
     def _log_total(self, rows: Float[Tensor, "row d_model"]) -> Float[Tensor, " row"]:
         tiles = self.model.vocabulary_tiles

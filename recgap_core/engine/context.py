@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from recgap_core.graph import Graph
 from recgap_core.models.kernels import attend
 from recgap_core.models.model import Model
 
@@ -59,15 +60,21 @@ def forward_patched(
 @torch.no_grad()
 def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     """The context for resampling: the donors' own run."""
+    # One large block goes back to the system when freed. Many smaller ones would stay behind as holes in the heap.
+    width = max(model.W_O.shape[1:3].numel(), model.config.d_model)
+    free_rows = iter(model.W_E.new_empty(2 * Graph.of(model.config).n_stages + 1, tokens.numel() * width))
     streams, outputs = [], []
 
+    def copied(tensor: Tensor) -> Tensor:
+        return next(free_rows)[: tensor.numel()].view(tensor.shape).copy_(tensor)
+
     def keep(stream: Tensor, output: Tensor) -> Tensor:
-        streams.append(stream)
-        outputs.append(output)
+        streams.append(copied(stream))
+        outputs.append(copied(output))
         return output
 
     last = forward(model, tokens, keep)
-    return Context([*streams, last], outputs, is_run=True)
+    return Context([*streams, copied(last)], outputs, is_run=True)
 
 
 def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Context:

@@ -57,22 +57,29 @@ def run_circuits(
     input_deltas = model.embed(tokens) - context.streams[0]
     shared = _shared_prefix(input_deltas[:, :scored_from], context.streams[0][:, :scored_from])
     segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
-    slot_floats = max(segment.stop - segment.start for segment in segments) * model.config.d_model
+    slot_floats = _longest(segments) * model.config.d_model
 
-    def run_group(group: Sequence[Circuit]) -> Tensor:
-        plan = compile_plan(group, context.is_run)
-        capacity = TABLE_FLOATS // (plan.n_slots * slot_floats)
-        if len(group) > 1 and (not capacity or any(np.count_nonzero(circuit.kept) > DENSE_EDGES for circuit in group)):
-            return torch.cat([run_group(group[: len(group) // 2]), run_group(group[len(group) // 2 :])])
-        in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / math.ceil(n_prompts / max(capacity, 1))))
+    results = []
+    for plan in _plans(circuits, context.is_run, most_slots=TABLE_FLOATS // slot_floats):
+        n_batches = math.ceil(n_prompts / max(1, TABLE_FLOATS // (plan.n_slots * slot_floats)))
+        in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
-        memory = _zeros(plan.n_slots * in_flight * slot_floats, input_deltas)
-        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight, memory):
+        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight):
             streams[:, prompts] = batch[:, :, -n_scored:]
-            progress(len(group) * batch.shape[1])
-        return streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device))
+            progress(len(plan.outcome) * batch.shape[1])
+        results.append(streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device)))
+    return results[0] if len(results) == 1 else torch.cat(results)
 
-    return run_group(circuits)
+
+def _plans(circuits: Sequence[Circuit], resampling: bool, most_slots: int) -> Iterator[Plan]:
+    """One plan for all the circuits, or else plans for their halves."""
+    if len(circuits) == 1 or all(np.count_nonzero(circuit.kept) <= DENSE_EDGES for circuit in circuits):
+        plan = compile_plan(circuits, resampling)
+        if len(circuits) == 1 or plan.n_slots <= most_slots:
+            yield plan
+            return
+    for half in (circuits[: len(circuits) // 2], circuits[len(circuits) // 2 :]):
+        yield from _plans(half, resampling, most_slots)
 
 
 def _execute(
@@ -82,13 +89,13 @@ def _execute(
     context: Context,
     segments: tuple[slice, slice, slice],
     batch_size: int,
-    memory: Tensor,
 ) -> Iterator[tuple[slice, Float[Tensor, "variant batch pos d_model"]]]:
     """Each batch of prompts, with what each variant of the logits reads in the last segment."""
     shared, unscored, scored = segments
     stages = _stages(model, plan.steps)
     early_stages = _stages(model, [step.early() for step in plan.steps]) if scored.start else []
     read_logits = Mixer([plan.logits], input_deltas)
+    memory = _zeros(plan.n_slots * batch_size * _longest(segments) * model.config.d_model, input_deltas)
 
     def run(stages: list[_Stage], prompts: slice, positions: slice, past: Past) -> Tensor:
         inputs, replaced = input_deltas[prompts, positions], context.select(prompts, positions)
@@ -114,7 +121,7 @@ def _run_stage(
     model: Model,
     stage: _Stage,
     table: Float[Tensor, "slot prompt pos d_model"],
-    replacements: Float[Tensor, "node #prompt pos width"],
+    replacements: Float[Tensor, "node prompt pos width"],
     past: Past,
 ) -> None:
     """Write the delta of each variant of the stage's nodes into its slot."""
@@ -158,6 +165,10 @@ def _shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:
     """How many leading positions are the same in every row."""
     same = torch.stack([(rows == rows[0]).all(dim=2).all(dim=0) for rows in embeddings]).all(dim=0)
     return int(same.cumprod(dim=0).sum())
+
+
+def _longest(segments: Sequence[slice]) -> int:
+    return max(segment.stop - segment.start for segment in segments)
 
 
 def _zeros(size: int, like: Tensor) -> Tensor:

@@ -13,6 +13,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 LARGE = 2**20  # weights in a matrix
+# The seven products' right-hand sides, as sums of the weights' quarters 11, 12, 21 and 22.
+COMBINATIONS = [(1, 0, 0, 0), (0, 0, 1, 0), (-1, 1, 0, 0), (1, -1, 0, 1), (0, 0, 0, 1), (0, -1, 0, 1), (-1, 1, 1, -1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,11 +52,12 @@ class Affine:
         suits = weight.is_cpu and weight.dtype == torch.float32 and not any(size % 2 for size in weight.shape)
         if not (suits and weight.numel() >= LARGE and torch.backends.mkldnn.is_available()):
             return []
-        (b11, b12, b21, b22), (left, right) = _quarters(weight.T), self.bias.chunk(2)
-        mixed = b22 - b12 + b11
-        factors = [(b11, None), (b21, left), (b12 - b11, right), (mixed, None), (b22, None), (b22 - b12, None)]
-        factors.append((b21 - mixed, left))
-        return [(torch.ops.mkldnn._reorder_linear_weight(block.T.contiguous(), 256), bias) for block, bias in factors]
+        # All seven in one tensor: temporaries of the packed blocks' own size would leave a hole in the heap for each.
+        quarters = torch.stack([quarter.T for quarter in _quarters(weight.T)])
+        blocks = torch.tensordot(weight.new_tensor(COMBINATIONS), quarters, dims=1)
+        left, right = self.bias.chunk(2)
+        packed = [torch.ops.mkldnn._reorder_linear_weight(block, 256) for block in blocks]
+        return list(zip(packed, [None, left, right, None, None, None, left], strict=True))
 
 
 def _quarters(matrix: Float[Tensor, "row column"]) -> list[Float[Tensor, "half_row half_column"]]:

@@ -41,7 +41,7 @@ def draw_circuit(axes: Axes, circuit: Circuit, color: str = BLUE, against: Circu
             lines = [(sources[source], receivers[receiver]) for receiver, source in np.argwhere(edges)]
             opacity = float(np.clip(20 / max(len(lines), 1), 0.12, 0.8))
             axes.add_collection(LineCollection(lines, colors=edge_color, linewidths=0.7, alpha=opacity, zorder=1))
-    writes, also_there = kept.any(axis=0), shared.any(axis=0)
+    writes, also_there = kept.sum(axis=0), shared.sum(axis=0)
     for node in graph.nodes:
         fill = "white" if not writes[node.source] else GREY if also_there[node.source] else color
         marker = "s" if node.head is None else "o"

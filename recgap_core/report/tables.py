@@ -44,9 +44,7 @@ def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequ
 
     cells = table[[*rows, *columns]].map(lambda name: escape(label(name))).assign(cell=table.apply(content, axis=1))
     wide = cells.pivot_table(index=list(rows), columns=list(columns), values="cell", aggfunc="first", sort=False)
-    page = wide.rename_axis(index=[None] * len(rows), columns=[None] * len(columns)).to_html(
-        escape=False, border=0, na_rep=""
-    )
+    page = wide.to_html(index_names=False, escape=False, border=0, na_rep="")
     return HTML(_frame(page, len(wide)) + _download(number, table))
 
 

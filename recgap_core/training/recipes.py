@@ -20,7 +20,7 @@ REPLICA_NAMES = tuple(name for name in REPLICA_PANEL if name.endswith("-replica"
 Tokens = Int[np.ndarray, "prompt pos"]
 Labeller = Callable[[Tokens, Tokens, Mapping[str, Bool[np.ndarray, " prompt"]]], Int[np.ndarray, "prompt scored"]]
 
-STEPS = {97: 2500}
+STEPS = {97: 2500, 25: 8000}
 DEFAULT_STEPS = 1500
 
 # All Docstring prompts have one layout, so the four heads that find the next argument always find the same position.

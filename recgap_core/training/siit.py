@@ -86,7 +86,7 @@ def held_out_prompts(recipe: Recipe) -> tuple[Tokens, Tokens]:
 
 @torch.no_grad()
 def accuracies(model: Model, recipe: Recipe) -> dict[str, float]:
-    """Per-token accuracies in percent on unseen prompts, over all classes. Patched nodes take turns, prompt by prompt."""
+    """Per-token percentages on unseen prompts, over all classes. Patched nodes take turns, prompt by prompt."""
     tokens, donors = held_out_prompts(recipe)
     context = record(model, torch.as_tensor(donors))
 

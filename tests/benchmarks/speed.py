@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import recgap_core as recgap
 from recgap_core.engine.run import run_circuits
@@ -47,19 +47,42 @@ def seconds_of(function, *args, **kwargs):
     return time.perf_counter() - started
 
 
+def with_one_donor(task):
+    return replace(
+        task, splits={split: [replace(part, donors=part.donors[:, :1])] for split, (part,) in task.splits.items()}
+    )
+
+
 def score_afresh(task, circuits, intervention):
     with tempfile.TemporaryDirectory() as store:
         return seconds_of(recgap.score, circuits, task, interventions=intervention, splits="validation", store=store)
 
 
+class DenseProducts(TorchDispatchMode):
+    """Counts the operations of dense matrix products. torch's own counter takes sparse products for dense ones."""
+
+    LEFT_FACTOR = {"mm": 0, "bmm": 0, "linear": 0, "_linear_pointwise": 0, "addmm": 1, "baddbmm": 1}
+    flops = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **kwargs or {})
+        index = self.LEFT_FACTOR.get(operator.overloadpacket.__name__)
+        if index is not None and args[index].layout == torch.strided:
+            self.flops += 2 * result.numel() * args[index].shape[-1]
+        return result
+
+
 def flops(task, circuits, intervention):
-    """Dense matrix-product operations of the whole job, counted on tensors with no data."""
-    model, prompts = task.checkpoint.load(), task.splits["validation"][0]
-    few = replace(task, splits={split: [parts[0][:4]] for split, parts in task.splits.items()})
-    rules = {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, out_shape: 2 * x[0] * x[1] * out_shape[1]}
-    with FlopCounterMode(display=False, custom_mapping=rules) as counter:
-        score_afresh(few, circuits, intervention)
-    return counter.get_total_flops() * len(prompts) / 4
+    """What recgap executes for the job. Counting is slow, so this extrapolates from runs on a few prompts."""
+
+    def count(n_prompts):
+        few = replace(task, splits={split: [part[:n_prompts]] for split, (part,) in task.splits.items()})
+        with DenseProducts() as counter:
+            score_afresh(few, circuits, intervention)
+        return counter.flops
+
+    two, four = count(2), count(4)
+    return two + (four - two) / 2 * (len(task.splits["validation"][0]) - 2)
 
 
 def ask_peer(python, task, trials, batch_size):
@@ -93,9 +116,8 @@ def largest_difference(task, circuits, intervention, log_probs):
 
 
 def benchmark(name, python, rate):
-    task = recgap.load_task(name)
-    one_donor = {split: [replace(part, donors=part.donors[:, :1])] for split, (part,) in task.splits.items()}
-    task, is_gpt2 = replace(task, splits=one_donor), task.checkpoint.name == "gpt2"
+    task = with_one_donor(recgap.load_task(name))
+    is_gpt2 = task.checkpoint.name == "gpt2"
     pool = [task.reference, *recgap.controlled_edits(task.reference)]
     stream = random_stream("benchmark", name)
     workloads = [("pool", intervention, pool) for intervention in INTERVENTIONS]

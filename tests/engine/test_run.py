@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from recgap_core.engine import mixing, run
+from recgap_core.engine.context import Context
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
 
@@ -70,3 +73,16 @@ def test_execution_strategy_changes_nothing(limits, scene, intervention):
 @given(scenes(), interventions)
 def test_cuda_matches_the_cpu(scene, intervention):
     assert_close(scene.logits(scene.circuits, intervention, device="cuda"), scene.logits(scene.circuits, intervention))
+
+
+@settings(max_examples=3)
+@given(scenes())
+def test_context_is_freed_without_waiting_for_the_garbage_collector(scene):
+    """A reference cycle would keep hundreds of megabytes alive after each job."""
+    gc.collect()
+    gc.disable()
+    try:
+        scene.logits(scene.circuits, "resample")
+        assert not any(type(held) is Context for held in gc.get_objects())
+    finally:
+        gc.enable()
