@@ -22,7 +22,7 @@ class Mixer:
 
     def __init__(self, receivers: list[Reads], like: Tensor) -> None:
         self.sizes = [len(reads) for reads in receivers]
-        reads = np.concatenate(receivers)
+        reads = np.sort(np.concatenate(receivers))  # the sparse format wants each row's columns in order
         reads = np.column_stack([np.full(len(reads), STREAM_SLOT, dtype=reads.dtype), reads])
         is_read = reads != UNREAD
         columns = torch.as_tensor(reads[is_read], device=like.device)

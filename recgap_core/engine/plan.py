@@ -2,7 +2,8 @@
 
 A receiver reads its context's stream plus, for each kept edge, the source's *delta*: live output less replacement.
 
-1. Under resampling, a node that the input cannot reach has no delta. Drop its edges.
+1. Under resampling, a node that the input cannot reach has no delta, so drop its edges. Under mean and zero it has
+   one, but that is *constant*: the same for every prompt.
 2. Working back from the logits, find the nodes that matter, and those that matter before the scored positions too,
    because they feed a key or a value.
 3. A node is determined by the deltas that it reads. Circuits that agree on those share one *variant* of the node,
@@ -13,6 +14,7 @@ A restored edge reads the delta of the intact model, which joins the group as on
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -20,7 +22,7 @@ from jaxtyping import Bool, Int
 from recgap_core.circuits import Circuit
 from recgap_core.graph import Graph, Node
 
-STREAM_SLOT, INPUT_SLOT = 0, 1
+STREAM_SLOT, INPUT_SLOT, FIRST_NODE_SLOT = 0, 1, 2
 UNREAD = -1
 Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, padded with UNREAD
 
@@ -35,6 +37,10 @@ class Step:
     first_slot: int
     n_early: int  # the first so many variants are needed before the scored positions
 
+    @property
+    def n_variants(self) -> int:
+        return self.picks.shape[1]
+
     def early(self) -> "Step":
         """The part to run before the scored positions: all keys and values, but only the early queries or inputs."""
         picks = self.picks[:, : self.n_early]
@@ -44,6 +50,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
+    constants: list[Step]  # these fill the slots from FIRST_NODE_SLOT on, and read no others
     steps: list[Step]
     logits: Reads
     outcome: Int[np.ndarray, " circuit"]  # each circuit's variant of the logits
@@ -57,8 +64,9 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
     for index, circuit in enumerate(circuits):
         for receiver in circuit.restored:
             restored[index, receiver] = graph.legal[receiver] & ~kept[index, receiver]
+    reached = _reached(graph, kept, restored)
     if resampling:
-        kept &= _reached(graph, kept, restored)[:, None]
+        kept &= reached[:, None]
     needed, early = _needed(graph, kept, restored)
 
     slots = np.full(needed.shape, UNREAD, dtype=np.int32)
@@ -68,19 +76,22 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
         excluded = np.where(restored[members, receivers], slots[-1], UNREAD)
         return np.where(kept[members, receivers], slots[members, None], excluded)
 
-    steps, n_slots = [], INPUT_SLOT + 1
-    for node in graph.nodes:
-        is_early = early[:, node.source]
-        members = np.concatenate([is_early.nonzero()[0], (needed[:, node.source] & ~is_early).nonzero()[0]])
-        if len(members):
+    plan: dict[bool, list[Step]] = {False: [], True: []}
+    n_slots = FIRST_NODE_SLOT
+    for varies, steps in plan.items():
+        wanted = needed & (reached == varies)
+        for node in compress(graph.nodes, wanted[:, 1:].any(axis=0)):
+            first, later = (
+                np.flatnonzero(wanted[:, node.source] & (early[:, node.source] == flag)) for flag in (True, False)
+            )
+            members = np.concatenate([first, later])
             ports, choices = zip(*map(_distinct, reads(members, node.receivers).swapaxes(0, 1)), strict=True)
             picks, variants = _distinct(np.array(choices).T)
-            n_early = int(variants[: np.count_nonzero(is_early)].max(initial=-1)) + 1
-            steps.append(Step(node, list(ports), picks.T, n_slots, n_early))
+            steps.append(Step(node, list(ports), picks.T, n_slots, int(variants[: len(first)].max(initial=-1)) + 1))
             slots[members, node.source] = n_slots + variants
             n_slots += len(picks)
     logits, outcome = _distinct(reads(np.arange(len(circuits)), slice(-1, None))[:, 0])
-    return Plan(steps, logits, outcome, n_slots)
+    return Plan(plan[False], plan[True], logits, outcome, n_slots)
 
 
 def _reached(

@@ -1,4 +1,4 @@
-"""Executes a plan: node by node, all of a node's variants at once.
+"""Executes a plan on some prompts, in batches that bound its memory.
 
 In a causal model the positions run in up to three segments, each leaving its keys and values to the next: the prefix
 that all prompts share (once, not once a prompt), the rest of the unscored positions, and the scored ones.
@@ -6,8 +6,6 @@ that all prompts share (once, not once a prompt), the rest of the unscored posit
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
 
 import numpy as np
 import torch
@@ -17,23 +15,13 @@ from torch import Tensor
 from recgap_core.circuits import Circuit
 from recgap_core.engine.context import Context
 from recgap_core.engine.mixing import Mixer
-from recgap_core.engine.plan import INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
-from recgap_core.models.kernels import attend
+from recgap_core.engine.plan import FIRST_NODE_SLOT, INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
+from recgap_core.engine.stages import Past, Stage, stages_of
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
-MLP_TILE_ROWS = 1600  # enough for fast products, and few enough that the allocator reuses the buffers
+SHARED, UNSCORED, SCORED = range(3)
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
-
-Past = dict[str, list[Tensor]]  # a head's keys and values at earlier positions
-
-
-@dataclass(frozen=True)
-class _Stage:
-    index: int
-    steps: list[Step]
-    picks: list[Int[Tensor, "port variant"]]
-    mixer: Mixer
 
 
 @torch.no_grad()
@@ -91,74 +79,39 @@ def _execute(
     batch_size: int,
 ) -> Iterator[tuple[slice, Float[Tensor, "variant batch pos d_model"]]]:
     """Each batch of prompts, with what each variant of the logits reads in the last segment."""
-    shared, unscored, scored = segments
-    stages = _stages(model, plan.steps)
-    early_stages = _stages(model, [step.early() for step in plan.steps]) if scored.start else []
     read_logits = Mixer([plan.logits], input_deltas)
     memory = _zeros(plan.n_slots * batch_size * _longest(segments) * model.config.d_model, input_deltas)
+    constant_slots = slice(FIRST_NODE_SLOT, FIRST_NODE_SLOT + sum(step.n_variants for step in plan.constants))
+    constants: dict[int, Tensor] = {}  # by segment
 
-    def run(stages: list[_Stage], prompts: slice, positions: slice, past: Past) -> Tensor:
-        inputs, replaced = input_deltas[prompts, positions], context.select(prompts, positions)
+    def by_segment(steps: list[Step]) -> dict[int, list[Stage]]:
+        early = stages_of(model, [step.early() for step in steps]) if segments[SCORED].start else []
+        stages = {SHARED: early, UNSCORED: early, SCORED: stages_of(model, steps)}
+        return {index: stages[index] for index, segment in enumerate(segments) if segment.start < segment.stop}
+
+    def run(stages: list[Stage], prompts: slice, segment: int, past: Past) -> Tensor:
+        inputs, replaced = input_deltas[prompts, segments[segment]], context.select(prompts, segments[segment])
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
         table[INPUT_SLOT] = inputs
+        if segment in constants:
+            table[constant_slots] = constants[segment]
         for stage in stages:
             table[STREAM_SLOT] = replaced.streams[stage.index]
-            _run_stage(model, stage, table, replaced.outputs[stage.index], past)
+            stage.run(model, table, replaced.outputs[stage.index], past)
         table[STREAM_SLOT] = replaced.streams[-1]
         return table
 
-    prefix: Past = {}
-    if shared.stop:
-        run(early_stages, slice(1), shared, prefix)
+    past: Past = {}
+    for segment, stages in by_segment(plan.constants).items():
+        constants[segment] = run(stages, slice(1), segment, past)[constant_slots].clone()
+    varying, prefix = by_segment(plan.steps), Past()
+    if SHARED in varying:
+        run(varying[SHARED], slice(1), SHARED, prefix)
     for start in range(0, len(input_deltas), batch_size):
         prompts, past = slice(start, start + batch_size), dict(prefix)
-        if unscored.start < unscored.stop:
-            run(early_stages, prompts, unscored, past)
-        yield prompts, next(read_logits(run(stages, prompts, scored, past)))
-
-
-def _run_stage(
-    model: Model,
-    stage: _Stage,
-    table: Float[Tensor, "slot prompt pos d_model"],
-    replacements: Float[Tensor, "node prompt pos width"],
-    past: Past,
-) -> None:
-    """Write the delta of each variant of the stage's nodes into its slot."""
-    inputs = stage.mixer(table)
-    for step, picks in zip(stage.steps, stage.picks, strict=True):
-        layer, head = step.node.layer, step.node.head
-        deltas = table[step.first_slot : step.first_slot + picks.shape[1]]
-        if head is None:
-            n_tiles = math.ceil(deltas.shape[:3].numel() / MLP_TILE_ROWS)
-            for stream, out in zip(next(inputs).chunk(n_tiles), deltas.chunk(n_tiles), strict=True):
-                torch.sub(model.mlp(layer, stream), replacements[0], out=out)
-            continue
-        query, key, value = (model.project_port(layer, port, head, next(inputs)) for port in range(3))
-        if step.node.name in past:
-            key, value = (
-                torch.cat([before.expand(-1, now.shape[1], -1, -1), now], dim=2)
-                for before, now in zip(past[step.node.name], (key, value), strict=True)
-            )
-        if model.config.causal:
-            past[step.node.name] = [key, value]
-        if len(deltas):
-            query, key, value = (
-                port.index_select(0, pick) for port, pick in zip((query, key, value), picks, strict=True)
-            )
-            z = attend(query, key, value, model.config.causal).sub_(replacements[head])
-            torch.mm(z.flatten(0, 2), model.W_O[layer, head], out=deltas.flatten(0, 2))
-
-
-def _stages(model: Model, steps: list[Step]) -> list[_Stage]:
-    stages = []
-    for index, grouped in groupby((step for step in steps if any(map(len, step.ports))), lambda step: step.node.stage):
-        members = list(grouped)
-        picks = [torch.as_tensor(step.picks, device=model.device) for step in members]
-        stages.append(
-            _Stage(index, members, picks, Mixer([port for step in members for port in step.ports], model.W_E))
-        )
-    return stages
+        if UNSCORED in varying:
+            run(varying[UNSCORED], prompts, UNSCORED, past)
+        yield prompts, next(read_logits(run(varying[SCORED], prompts, SCORED, past)))
 
 
 def _shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:

@@ -7,15 +7,16 @@ from recgap_core.graph import Graph
 GRAPH = Graph(n_layers=3, n_heads=2, has_mlps=True)
 
 
-def work(*edge_lists, resampling=True):
+def work(*edge_lists, resampling=True, part="steps"):
     plan = compile_plan([Circuit.of("c", "tiny", GRAPH, edges) for edges in edge_lists], resampling)
-    return {step.node.name: (step.picks.shape[1], step.n_early) for step in plan.steps}
+    return {step.node.name: (step.n_variants, step.n_early) for step in getattr(plan, part)}
 
 
 def test_nodes_off_every_path_are_skipped():
     edges = ["input->m0", "m0->logits", "input->m1", "m2->logits"]
-    assert work(edges) == {"m0": (1, 0)}
-    assert work(edges, resampling=False) == {"m0": (1, 0), "m2": (1, 0)}
+    assert work(edges) == work(edges, resampling=False) == {"m0": (1, 0)}
+    assert work(edges, part="constants") == {}
+    assert work(edges, resampling=False, part="constants") == {"m2": (1, 0)}
 
 
 def test_only_keys_and_values_need_earlier_positions():

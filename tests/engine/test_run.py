@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from recgap_core.engine import mixing, run
+from recgap_core.engine import mixing, run, stages
 from recgap_core.engine.context import Context
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
@@ -54,7 +54,7 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
 @pytest.mark.parametrize(
     "limits",
     [
-        [(run, "TABLE_FLOATS", 1), (run, "MLP_TILE_ROWS", 1)],
+        [(run, "TABLE_FLOATS", 1), (stages, "MLP_TILE_ROWS", 1)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
     ],
