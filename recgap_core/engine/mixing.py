@@ -25,21 +25,23 @@ class Mixer:
         reads = np.sort(np.concatenate(receivers))  # the sparse format wants each row's columns in order
         reads = np.column_stack([np.full(len(reads), STREAM_SLOT, dtype=reads.dtype), reads])
         is_read = reads != UNREAD
-        columns = torch.as_tensor(reads[is_read], device=like.device)
+        columns = torch.as_tensor(reads[is_read])
         starts = np.concatenate([[0], is_read.sum(axis=1).cumsum()]).astype(reads.dtype)
-        ones = like.new_ones(len(columns))
+        ones = torch.ones(len(columns), dtype=like.dtype)
         self.n_slots = int(reads.max(initial=STREAM_SLOT)) + 1
 
         def matrix(first: int, n_rows: int) -> Tensor:
             bounds = starts[first : first + n_rows + 1]
             entries = slice(bounds[0], bounds[-1])
-            rows = torch.as_tensor(bounds - bounds[0], device=like.device)
+            rows = torch.as_tensor(bounds - bounds[0])
             shape = (n_rows, self.n_slots)
             return torch.sparse_csr_tensor(rows, columns[entries], ones[entries], shape, check_invariants=False)
 
         dense = len(columns) / self.n_slots >= max(DENSE_FROM_READS_PER_SLOT, DENSE_FROM_DENSITY * len(reads))
-        self.dense = matrix(0, len(reads)).to_dense() if dense else None
-        self.sparse = [] if dense else list(map(matrix, np.cumsum([0, *self.sizes]).tolist(), self.sizes))
+        dense |= not (like.is_cpu or like.is_cuda)  # other devices have no sparse product
+        self.dense = matrix(0, len(reads)).to_dense().to(like.device) if dense else None
+        firsts = np.cumsum([0, *self.sizes[:-1]])
+        self.sparse = [] if dense else [matrix(*rows).to(like.device) for rows in zip(firsts, self.sizes, strict=True)]
 
     def __call__(
         self, table: Float[Tensor, "slot prompt pos d_model"]

@@ -1,9 +1,11 @@
 """A model that is identified, but not loaded until some result is missing from the store."""
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download
@@ -47,8 +49,21 @@ def fetch(source: str | Path, filename: str, advice: str = "") -> Path:
         ) from error
 
 
+def read_settings(path: Path, required: Sequence[str]) -> dict[str, Any]:
+    try:
+        settings = dict(json.loads(path.read_bytes()))
+    except (TypeError, ValueError) as error:
+        raise RecgapError(f"{path} is not a JSON object: {error}") from error
+    if missing := [key for key in required if key not in settings]:
+        raise RecgapError(f"{path} lacks {missing[0]!r}, so it is not a model of the expected architecture")
+    return settings
+
+
 def read_tokenizer(path: Path) -> Tokenizer:
-    tokenizer = Tokenizer.from_file(str(path))
+    try:
+        tokenizer = Tokenizer.from_file(str(path))
+    except Exception as error:  # the only type that the library raises
+        raise RecgapError(f"{path} is not a tokenizer: {first_line(error)}") from error
     tokenizer.no_padding()  # a saved tokenizer remembers both, and either would change prompts silently
     tokenizer.no_truncation()
     return tokenizer

@@ -1,7 +1,6 @@
 """GPT-2 and models of its architecture, processed by TransformerLens."""
 
 import gc
-import json
 from functools import partial
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from tokenizers import Tokenizer
 
 from recgap_core.errors import RecgapError, first_line
 from recgap_core.files import cache_dir
-from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
+from recgap_core.models.checkpoint import Checkpoint, fetch, read_settings, read_tokenizer
 from recgap_core.models.kernels import ACTIVATIONS
 from recgap_core.models.model import Config, Model
 from recgap_core.models.saved import load_model, save_model
@@ -29,24 +28,24 @@ SUPPORTED: dict[str, tuple[object, ...]] = {
 def open_gpt2(name: str = "gpt2") -> tuple[Checkpoint, Tokenizer, int]:
     """The checkpoint, tokenizer and BOS token of a model on the hub or in a folder."""
     source = "openai-community/gpt2" if name == "gpt2" else name
-    settings = json.loads(fetch(source, "config.json").read_bytes())
+    settings = read_settings(fetch(source, "config.json"), required=["model_type"])
     for key, values in SUPPORTED.items():
-        if settings.get(key, None if key == "model_type" else values[0]) not in values:
+        if settings.get(key, values[0]) not in values:
             raise RecgapError(
                 f"the model {name!r} has {key} {settings.get(key)!r}; recgap runs GPT-2's architecture only"
             )
-    config = Config(
-        n_layers=settings["n_layer"],
-        n_heads=settings["n_head"],
-        d_model=settings["n_embd"],
-        n_ctx=settings["n_positions"],
+    config = Config(  # with GPT2Config's defaults, which a saved config may leave out
+        n_layers=settings.get("n_layer", 12),
+        n_heads=settings.get("n_head", 12),
+        d_model=settings.get("n_embd", 768),
+        n_ctx=settings.get("n_positions", 1024),
         activation=settings.get("activation_function", "gelu_new"),
-        norm_eps=settings["layer_norm_epsilon"],
+        norm_eps=settings.get("layer_norm_epsilon", 1e-5),
     )
     weights, tokenizer = fetch(source, "model.safetensors"), fetch(source, "tokenizer.json")
     identity = digest(file_sha256(weights), config.n_heads, config.activation, str(config.norm_eps))
     checkpoint = Checkpoint(name, identity, config, partial(_read, weights.parent, config, identity))
-    return checkpoint, read_tokenizer(tokenizer), settings["bos_token_id"]
+    return checkpoint, read_tokenizer(tokenizer), settings.get("bos_token_id", 50256)
 
 
 def _read(folder: Path, config: Config, identity: str) -> Model:

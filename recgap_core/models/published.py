@@ -1,6 +1,5 @@
 """The published Docstring and InterpBench weights, which are state dicts under TransformerLens's old names."""
 
-import json
 from functools import partial
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import torch
 from tokenizers import Tokenizer
 
 from recgap_core.errors import RecgapError, first_line
-from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
+from recgap_core.models.checkpoint import Checkpoint, fetch, read_settings, read_tokenizer
 from recgap_core.models.model import Config, Model
 from recgap_core.stable import digest, file_sha256
 
@@ -29,7 +28,7 @@ def open_interpbench(number: int, config: Config, sha256: str | None, folder: Pa
 
 def open_attn_only(folder: Path | None) -> tuple[Checkpoint, Tokenizer]:
     advice = _advice("docstring")
-    settings = json.loads(fetch(folder or ATTN_ONLY, "config.json", advice).read_bytes())
+    settings = read_settings(fetch(folder or ATTN_ONLY, "config.json", advice), required=["d_model", "n_ctx"])
     expected = {"n_layers": 4, "n_heads": 8, "attn_only": True, "shortformer_pos": False, "final_rms": False}
     for key, value in expected.items():
         if settings.get(key, False) != value:

@@ -48,5 +48,9 @@ def _header(text: str, delimiter: str) -> tuple[int, list[str]] | None:
     for number, line in enumerate(text[:10_000].splitlines(), 1):
         names = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
         if "clean" in names:
+            if line.count(f"{delimiter} ") == len(names) - 1 > 0:
+                raise RecgapError(
+                    "the prompts file has a space after each separator, which would change the tokens; remove those"
+                )
             return number, names
     return None

@@ -58,3 +58,11 @@ def test_changed_weights_change_the_identity_and_missing_ones_are_refused(tiny_g
     assert checkpoint.identity != original
     with pytest.raises(recgap.RecgapError, match="lacks the weight .*c_fc"):
         checkpoint.load()
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "model.safetensors"])
+def test_damaged_file_gets_one_line(tiny_gpt2, tmp_path, name):
+    folder = shutil.copytree(tiny_gpt2, tmp_path / "copy")
+    (folder / name).write_bytes((folder / name).read_bytes()[:100])
+    with pytest.raises(recgap.RecgapError, match="^.*copy.*$"):
+        open_gpt2(str(folder))[0].load()

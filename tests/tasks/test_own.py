@@ -64,6 +64,7 @@ def test_exact_text_accepts_a_word_piece(load):
     [
         ("text\na\n", "no header row"),
         ("clean\n", "no prompts"),
+        ("clean, corrupted\na, b\n", "space after each separator"),
         ("clean,clean\na,b\n", "two columns"),
         ("clean,split\nWell, then,test\n", "row 2: more cells"),
         ('clean\na\n"b\nc\n', "row 3: unexpected end"),
