@@ -17,11 +17,13 @@ from recgap_core.engine.context import Context
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import FIRST_NODE_SLOT, INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
 from recgap_core.engine.stages import Past, Stage, stages_of
+from recgap_core.engine.threads import side_by_side
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
-SHARED, UNSCORED, SCORED = range(3)
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
+TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two workers gain nothing
+SHARED, UNSCORED, SCORED = range(3)
 
 
 @torch.no_grad()
@@ -37,7 +39,7 @@ def run_circuits(
 ) -> Float[Tensor, "circuit prompt scored d_model"]:
     """The stream that each circuit's logits read at the last `n_scored` positions of equally long prompts.
 
-    `batch_size` is the number of prompts in flight; by default, as many as the table holds.
+    `batch_size` is the number of prompts that run together; by default, as many as the table holds.
     """
     n_prompts, length = tokens.shape
     context = context.select(slice(None), slice(length))
@@ -49,10 +51,13 @@ def run_circuits(
 
     results = []
     for plan in _plans(circuits, context.is_run, most_slots=TABLE_FLOATS // slot_floats):
-        n_batches = math.ceil(n_prompts / max(1, TABLE_FLOATS // (plan.n_slots * slot_floats)))
+        capacity = TABLE_FLOATS // (plan.n_slots * slot_floats)
+        pays = input_deltas.is_cpu and model.config.d_model >= TWO_WORKERS_FROM_WIDTH
+        n_workers = 2 if pays and min(capacity, n_prompts, torch.get_num_threads()) > 1 else 1
+        n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
         in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
-        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight):
+        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight, n_workers):
             streams[:, prompts] = batch[:, :, -n_scored:]
             progress(len(plan.outcome) * batch.shape[1])
         results.append(streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device)))
@@ -77,10 +82,12 @@ def _execute(
     context: Context,
     segments: tuple[slice, slice, slice],
     batch_size: int,
+    n_workers: int,
 ) -> Iterator[tuple[slice, Float[Tensor, "variant batch pos d_model"]]]:
     """Each batch of prompts, with what each variant of the logits reads in the last segment."""
     read_logits = Mixer([plan.logits], input_deltas)
-    memory = _zeros(plan.n_slots * batch_size * _longest(segments) * model.config.d_model, input_deltas)
+    table_floats = plan.n_slots * batch_size * _longest(segments) * model.config.d_model
+    idle_memory = [_zeros(table_floats, input_deltas) for _ in range(n_workers)]
     constant_slots = slice(FIRST_NODE_SLOT, FIRST_NODE_SLOT + sum(step.n_variants for step in plan.constants))
     constants: dict[int, Tensor] = {}  # by segment
 
@@ -89,7 +96,7 @@ def _execute(
         stages = {SHARED: early, UNSCORED: early, SCORED: stages_of(model, steps)}
         return {index: stages[index] for index, segment in enumerate(segments) if segment.start < segment.stop}
 
-    def run(stages: list[Stage], prompts: slice, segment: int, past: Past) -> Tensor:
+    def run(stages: list[Stage], prompts: slice, segment: int, past: Past, memory: Tensor) -> Tensor:
         inputs, replaced = input_deltas[prompts, segments[segment]], context.select(prompts, segments[segment])
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
         table[INPUT_SLOT] = inputs
@@ -103,15 +110,22 @@ def _execute(
 
     past: Past = {}
     for segment, stages in by_segment(plan.constants).items():
-        constants[segment] = run(stages, slice(1), segment, past)[constant_slots].clone()
+        constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[constant_slots].clone()
     varying, prefix = by_segment(plan.steps), Past()
     if SHARED in varying:
-        run(varying[SHARED], slice(1), SHARED, prefix)
-    for start in range(0, len(input_deltas), batch_size):
-        prompts, past = slice(start, start + batch_size), dict(prefix)
-        if UNSCORED in varying:
-            run(varying[UNSCORED], prompts, UNSCORED, past)
-        yield prompts, next(read_logits(run(varying[SCORED], prompts, SCORED, past)))
+        run(varying[SHARED], slice(1), SHARED, prefix, idle_memory[0])
+
+    def run_batch(prompts: slice) -> tuple[slice, Tensor]:
+        memory, past = idle_memory.pop(), dict(prefix)
+        try:
+            if UNSCORED in varying:
+                run(varying[UNSCORED], prompts, UNSCORED, past, memory)
+            return prompts, next(read_logits(run(varying[SCORED], prompts, SCORED, past, memory)))
+        finally:
+            idle_memory.append(memory)
+
+    batches = [slice(start, start + batch_size) for start in range(0, len(input_deltas), batch_size)]
+    return side_by_side(run_batch, batches, n_workers)
 
 
 def _shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:

@@ -14,7 +14,7 @@ from recgap_core.engine.plan import Step
 from recgap_core.models.kernels import attend
 from recgap_core.models.model import Model
 
-MLP_TILE_ROWS = 1600  # enough for fast products, and few enough that the allocator reuses the buffers
+MLP_TILE_ROWS = 800  # enough for fast products, and few enough that the allocator reuses the buffers
 
 Past = dict[str, list[Tensor]]  # each head's keys and values at earlier positions
 

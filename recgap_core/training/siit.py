@@ -20,6 +20,7 @@ from tqdm import trange
 
 from recgap_core.engine.context import Context, forward_patched, record
 from recgap_core.engine.gates import forward_gated
+from recgap_core.engine.threads import torch_threads
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
@@ -33,17 +34,9 @@ PEAK_RATE = 0.04  # over the square root of the width
 HELD_OUT = 1000  # the first so many validation and test prompts of the task are never trained on
 
 
+@torch_threads(1)
 def train(recipe: Recipe, seed: int = 0) -> Model:
     """On one thread: sums then have one order, so a seed gives the same weights however many cores there are."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        return _train(recipe, seed)
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _train(recipe: Recipe, seed: int) -> Model:
     stream = random_stream("training", recipe.task, seed)
     weights = _initial_weights(recipe, stream)
     trained = [weight.requires_grad_() for weight in weights.values() if weight.numel()]

@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import recgap_core as recgap
 from recgap_core.engine.run import run_circuits
+from recgap_core.engine.threads import torch_threads
 from recgap_core.evaluation import INTERVENTIONS, Evaluator, list_jobs
 from recgap_core.stable import random_stream
 from recgap_core.tasks import REPLICA_PANEL
@@ -77,7 +78,7 @@ def flops(task, circuits, intervention):
 
     def count(n_prompts):
         few = replace(task, splits={split: [part[:n_prompts]] for split, (part,) in task.splits.items()})
-        with DenseProducts() as counter:
+        with torch_threads(1), DenseProducts() as counter:  # the counter sees one thread
             score_afresh(few, circuits, intervention)
         return counter.flops
 
@@ -135,7 +136,7 @@ def benchmark(name, python, rate):
     for (workload, intervention, circuits), sample, reply in zip(workloads, samples, replies, strict=False):
         difference = largest_difference(task, sample, intervention, reply["log_probs"])  # warms recgap up too
         assert difference < TOLERANCE, f"{name}, {intervention}: log-probabilities differ by {difference}"
-        seconds = np.median([score_afresh(task, circuits, intervention) for _ in range(1 if is_gpt2 else 5)])
+        seconds = np.median([score_afresh(task, circuits, intervention) for _ in range(1 if is_gpt2 else 3)])
         cached = is_gpt2 and reply is replies[0]
         yield {
             "task": name,

@@ -57,8 +57,9 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(run, "TABLE_FLOATS", 1), (stages, "MLP_TILE_ROWS", 1)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
+        [(run, "TWO_WORKERS_FROM_WIDTH", 0)],
     ],
-    ids=["no memory", "dense", "sparse"],
+    ids=["no memory", "dense", "sparse", "two workers"],
 )
 @given(scenes(), interventions)
 def test_execution_strategy_changes_nothing(limits, scene, intervention):

@@ -1,0 +1,38 @@
+"""Shares torch's CPU threads between batches that run side by side.
+
+All threads on one batch wait for memory together, and wait for Python together. Side by side, one batch multiplies
+while another sums or dispatches.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import TypeVar
+
+import torch
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def torch_threads(n_threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def side_by_side(function: Callable[[slice], Result], batches: Iterable[slice], n_workers: int) -> Iterator[Result]:
+    """`map`, without gradients."""
+    if n_workers == 1:
+        yield from map(function, batches)
+        return
+    share = torch.get_num_threads() // n_workers
+    # The thread count and the gradient mode belong to a thread, so each worker sets its own.
+    with (
+        torch_threads(share),
+        ThreadPoolExecutor(n_workers, initializer=torch.set_num_threads, initargs=(share,)) as pool,
+    ):
+        yield from pool.map(torch.no_grad()(function), batches)
