@@ -124,6 +124,7 @@ def lens_config(model):
         "d_model": config.d_model,
         "d_head": model.W_O.shape[2],
         "n_ctx": config.n_ctx,
+        "dtype": model.W_E.dtype,
         "d_vocab": len(model.W_E),
         "d_vocab_out": len(model.W_U),
         "act_fn": config.activation or "gelu",

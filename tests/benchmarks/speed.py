@@ -86,7 +86,7 @@ def flops(task, circuits, intervention):
     return two + (four - two) / 2 * (len(task.splits["validation"][0]) - 2)
 
 
-def ask_peer(python, task, trials, batch_size):
+def ask_peer(python, task, trials):
     model, prompts = task.checkpoint.load(), task.splits["validation"][0]
     is_gpt2 = task.checkpoint.name == "gpt2"
     everyone = np.concatenate([prompts.tokens, prompts.donors[:, 0]])
@@ -98,7 +98,7 @@ def ask_peer(python, task, trials, batch_size):
         "bank": torch.tensor(task.splits["bank"][0].tokens),
         "n_scored": prompts.n_scored,
         "prefix": int((everyone == everyone[0]).all(axis=0).cumprod().sum()) if is_gpt2 else 0,
-        "batch_size": batch_size,
+        "batch_size": 25 if is_gpt2 else 100,
         "trials": trials,
     }
     with tempfile.TemporaryDirectory() as folder:
@@ -109,68 +109,92 @@ def ask_peer(python, task, trials, batch_size):
         return torch.load(paths[1])
 
 
-def largest_difference(task, circuits, intervention, log_probs):
+def prepared_run(task, circuits, intervention, dtype=torch.float32):
+    """What auto-circuit is timed on: circuits to log-probabilities, with the replacements made beforehand."""
+    task = replace(task, checkpoint=converted(task.checkpoint, dtype))
     model, (job,) = task.checkpoint.load(), list_jobs(task, [("validation", intervention)])
-    context = Evaluator(task).context(job)
-    streams = run_circuits(model, circuits, torch.tensor(job.prompts.tokens), context, job.prompts.n_scored)
-    return (model.logits(streams).log_softmax(-1) - log_probs).abs().max().item()
+    tokens, context = torch.tensor(job.prompts.tokens), Evaluator(task).context(job)
+    return lambda: model.logits(run_circuits(model, circuits, tokens, context, job.prompts.n_scored)).log_softmax(-1)
 
 
-def benchmark(name, python, rate):
+def converted(checkpoint, dtype):
+    if dtype == torch.float32:
+        return checkpoint
+    return replace(checkpoint, identity=f"{checkpoint.identity} {dtype}", read=lambda: checkpoint.read().to(dtype))
+
+
+def trial_of(circuits, intervention, prefix_cached=False):
+    edges = [circuit.edges for circuit in circuits]
+    return {"intervention": intervention, "circuits": edges, "prefix_cached": prefix_cached}
+
+
+def checked_difference(python, task, circuits, intervention, reply):
+    """The largest difference in log-probability. This warms recgap up too."""
+    difference = gap = (prepared_run(task, circuits, intervention)() - reply["log_probs"]).abs().max().item()
+    if difference >= TOLERANCE and task.checkpoint.name != "gpt2":
+        # A model without norms can reach logits in the thousands, where float32 itself is coarser than the tolerance.
+        precise = replace(task, checkpoint=converted(task.checkpoint, torch.float64))
+        (reply,) = ask_peer(python, precise, [trial_of(circuits, intervention)])
+        gap = (prepared_run(task, circuits, intervention, torch.float64)() - reply["log_probs"]).abs().max().item()
+    assert gap < TOLERANCE, f"{task.name}, {intervention}: log-probabilities differ by {gap}"
+    return difference
+
+
+def pool_rows(name, python, rate):
     task = with_one_donor(recgap.load_task(name))
     is_gpt2 = task.checkpoint.name == "gpt2"
     pool = [task.reference, *recgap.controlled_edits(task.reference)]
     stream = random_stream("benchmark", name)
-    workloads = [("pool", intervention, pool) for intervention in INTERVENTIONS]
-    if name == "ioi":
-        half = stream.permutation(len(task.graph.edges)) % 2 == 0
-        workloads.append(("half of all edges", "resample", [replace(task.reference, members=half)]))
-    samples = [stream.permutation(np.array(circuits))[: 1 if is_gpt2 else 10].tolist() for *_, circuits in workloads]
-    trials = [
-        {"intervention": intervention, "circuits": [circuit.edges for circuit in sample], "prefix_cached": False}
-        for (_, intervention, _), sample in zip(workloads, samples, strict=True)
-    ]
+    samples = [stream.permutation(np.array(pool))[: 1 if is_gpt2 else 10].tolist() for _ in INTERVENTIONS]
+    trials = list(map(trial_of, samples, INTERVENTIONS))
     if is_gpt2:  # exact under resampling only
-        trials.append(trials[0] | {"prefix_cached": True})
-    replies = ask_peer(python, task, trials, batch_size=25 if is_gpt2 else 100)
-    for (workload, intervention, circuits), sample, reply in zip(workloads, samples, replies, strict=False):
-        difference = largest_difference(task, sample, intervention, reply["log_probs"])  # warms recgap up too
-        assert difference < TOLERANCE, f"{name}, {intervention}: log-probabilities differ by {difference}"
-        seconds = np.median([score_afresh(task, circuits, intervention) for _ in range(1 if is_gpt2 else 3)])
-        cached = is_gpt2 and reply is replies[0]
+        trials.append(trial_of(samples[0], "resample", prefix_cached=True))
+    replies = ask_peer(python, task, trials)
+    for intervention, sample, reply in zip(INTERVENTIONS, samples, replies, strict=False):
+        difference = checked_difference(python, task, sample, intervention, reply)
+        seconds = np.median([score_afresh(task, pool, intervention) for _ in range(1 if is_gpt2 else 3)])
+        cached = is_gpt2 and intervention == "resample"
         yield {
             "task": name,
-            "workload": workload,
+            "workload": "pool",
             "intervention": intervention,
-            "circuits": len(circuits),
-            "recgap_seconds": seconds / len(circuits),
+            "circuits": len(pool),
+            "recgap_seconds": seconds / len(pool),
             "peer_seconds": np.median(reply["seconds"]),
             "peer_prefix_cached_seconds": np.median(replies[-1]["seconds"]) if cached else np.nan,
             "largest_difference": difference,
-            "share_of_rate": flops(task, circuits, intervention) / seconds / rate,
+            "share_of_rate": flops(task, pool, intervention) / seconds / rate,
         }
+
+
+def half_rows(python):
+    """One dense circuit has no pool to share the donor and intact passes with, so it is timed with and without them."""
+    task = with_one_donor(recgap.load_task("ioi"))
+    half = [replace(task.reference, members=random_stream("benchmark").permutation(len(task.graph.edges)) % 2 == 0)]
+    (reply,) = ask_peer(python, task, [trial_of(half, "resample")])
+    shared = {"task": "ioi", "intervention": "resample", "circuits": 1, "peer_seconds": reply["seconds"][0]}
+    shared["largest_difference"] = checked_difference(python, task, half, "resample", reply)
+    cached = seconds_of(prepared_run(task, half, "resample"))
+    yield shared | {"workload": "half, donor pass cached", "recgap_seconds": cached}
+    yield shared | {"workload": "half, nothing cached", "recgap_seconds": score_afresh(task, half, "resample")}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True)
-    parser.add_argument("--out", required=True)
-    parser.add_argument("--tasks", nargs="+", default=REPLICA_PANEL)
+    parser.add_argument("--out", required=True, type=Path, help="a CSV; rows that are not measured again stay")
+    parser.add_argument("--only", nargs="+", default=[*REPLICA_PANEL, "half"], help="tasks, or 'half'")
     arguments = parser.parse_args()
-    rate, rows = matrix_product_rate(), []
-    machine = {
-        "machine": f"{platform.machine()}, {torch.get_num_threads()} threads",
-        "gflops": rate / 1e9,
-        "torch": version("torch"),
-    }
-    for name in arguments.tasks:
-        for row in benchmark(name, arguments.peer_python, rate):
-            print(
-                f"{name}, {row['workload']}, {row['intervention']}: {row['peer_seconds'] / row['recgap_seconds']:.1f}x",
-                flush=True,
-            )
-            rows.append(row | machine)
-            pd.DataFrame(rows).to_csv(arguments.out, index=False, float_format="%.4g")
+    python, rate = arguments.peer_python, matrix_product_rate()
+    machine = f"{platform.machine()}, {torch.get_num_threads()} threads"
+    earlier = pd.read_csv(arguments.out).to_dict("records") if arguments.out.exists() else []
+    rows = {(row["task"], row["workload"], row["intervention"]): row for row in earlier}
+    for name in arguments.only:
+        for row in half_rows(python) if name == "half" else pool_rows(name, python, rate):
+            key = row["task"], row["workload"], row["intervention"]
+            print(*key, f"{row['peer_seconds'] / row['recgap_seconds']:.1f}x", sep=", ", flush=True)
+            rows[key] = row | {"machine": machine, "gflops": rate / 1e9, "torch": version("torch")}
+            pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")
 
 
 if __name__ == "__main__":
