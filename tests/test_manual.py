@@ -1,0 +1,26 @@
+"""The manual's examples run as written."""
+
+import re
+
+import pandas as pd
+
+from recgap_core.cli import main
+from recgap_core.report.settings import PROJECT
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "book" / "manual" / page).read_text(), flags=re.DOTALL)
+
+
+def test_python_examples(capsys):
+    exec("\n".join(blocks("scoring.md", "python")), {})
+    assert {"misranked", "restored"} <= set(capsys.readouterr().out.split())
+
+
+def test_example_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "mine.json").write_text(*blocks("formats.md", "json"))
+    (tmp_path / "prompts.csv").write_text(*blocks("formats.md", "text"))
+    assert main(["score", "mine.json", "--model", "gpt2", "--prompts", "prompts.csv", "--out", "scores.csv"]) == 0
+    scores = pd.read_csv("scores.csv")
+    assert len(scores) == 6 and (scores["size"] == 3).all() and (scores["kl"] > 0).all()
