@@ -9,5 +9,7 @@ sphinx:
   config:
     html_static_path: [book/_static]
     html_css_files: [recgap.css]
+    html_theme_options:
+      navbar_persistent: []  # the sidebar has the search box
     myst_heading_anchors: 2
     nb_render_markdown_format: myst

@@ -44,14 +44,15 @@ def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequ
 
     cells = table[[*rows, *columns]].map(lambda name: escape(label(name))).assign(cell=table.apply(content, axis=1))
     wide = cells.pivot_table(index=list(rows), columns=list(columns), values="cell", aggfunc="first", sort=False)
+    wide = wide[list(cells[columns[0]].unique())]  # brings the columns under one heading together
     page = wide.to_html(index_names=False, escape=False, border=0, na_rep="")
     return HTML(_frame(page, len(wide)) + _download(number, table))
 
 
-def show(table: pd.DataFrame, number: int | None = None) -> HTML:
+def show(table: pd.DataFrame, number: int | None = None, digits: int = 1) -> HTML:
     """A table as it is, with its text escaped. With the paper's `number`, it is written as CSV too."""
-    page = _frame(table.to_html(index=False, border=0, na_rep="–", float_format="{:.1f}".format), len(table))
-    return HTML(page + (_download(number, table) if number else ""))
+    page = table.to_html(index=False, border=0, na_rep="–", float_format=lambda value: f"{value:.{digits}f}")
+    return HTML(_frame(page, len(table)) + (_download(number, table) if number else ""))
 
 
 def _frame(page: str, n_rows: int) -> str:
