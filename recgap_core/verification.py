@@ -1,20 +1,24 @@
 """Checks stored results against the model, by computing a seeded sample of them again."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Float
 
 from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
-from recgap_core.evaluation import Evaluator
+from recgap_core.evaluation import Evaluator, Job
 from recgap_core.scoring import gather
 from recgap_core.stable import random_stream
 from recgap_core.store import Store
 from recgap_core.tasks.task import Task
 
 TOLERANCE = 1e-3  # for each prompt's KL, LD and PD: absolute below 1, relative above
+ROUNDING_MARGIN = 4  # the stored run had rounding errors of its own
 MOST_FLIPS = 1  # another processor may round a near-tie between two answers the other way
+Values = Float[np.ndarray, "circuit metric prompt"]
 
 
 def verify(
@@ -34,12 +38,16 @@ def verify(
         candidates = [result for result in results if result[0].intervention == intervention]
         job, stored = candidates[stream.randint(len(candidates))]
         chosen = stream.permutation(len(circuits))[:n_circuits]
-        fresh = np.concatenate([values for _, values in evaluate(job, [circuits[index] for index in chosen])])
-        errors = abs(fresh - stored[chosen])
-        error = float((errors / np.maximum(1, abs(fresh)))[:, :-1].max())
-        flips = round(float(errors[:, -1].sum()) * job.prompts.n_scored) if intervention == "resample" else 0
-        names = ", ".join(circuits[index].name for index in chosen)
-        if not error <= TOLERANCE or flips > MOST_FLIPS:
+        sample = [circuits[index] for index in chosen]
+        fresh = _recompute(evaluate, job, sample)
+        error, allowed = _score_error(stored[chosen], fresh), TOLERANCE
+        if error > allowed:  # an ablated model can amplify rounding; float64 shows by how much
+            precise = Evaluator(replace(task, checkpoint=task.checkpoint.in_float64()), device)
+            allowed += ROUNDING_MARGIN * _score_error(_recompute(precise, job, sample), fresh)
+        changed = abs(fresh - stored[chosen])[:, -1].sum() * job.prompts.n_scored
+        flips = round(float(changed)) if intervention == "resample" else 0
+        names = ", ".join(circuit.name for circuit in sample)
+        if not error <= allowed or flips > MOST_FLIPS:
             raise RecgapError(
                 f"stored results disagree with the model: {task.name}, {intervention}, circuits {names}: "
                 f"scores differ by up to {error:.2g} and {flips} answers differ (job {job.key})"
@@ -48,3 +56,11 @@ def verify(
             {"task": task.name, "intervention": intervention, "circuits": names, "error": error, "flips": flips}
         )
     return pd.DataFrame(rows)
+
+
+def _recompute(evaluate: Evaluator, job: Job, circuits: Sequence[Circuit]) -> Values:
+    return np.concatenate([values for _, values in evaluate(job, circuits)])
+
+
+def _score_error(values: Values, fresh: Values) -> float:
+    return float((abs(values - fresh) / np.maximum(1, abs(fresh)))[:, :-1].max())

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,9 @@ class Checkpoint:
 
     def load(self, device: str = "cpu") -> Model:
         return _load(self, device)
+
+    def in_float64(self) -> "Checkpoint":
+        return replace(self, identity=f"{self.identity} in float64", read=lambda: self.read().to(torch.float64))
 
 
 @lru_cache(maxsize=2)

@@ -109,18 +109,11 @@ def ask_peer(python, task, trials):
         return torch.load(paths[1])
 
 
-def prepared_run(task, circuits, intervention, dtype=torch.float32):
+def prepared_run(task, circuits, intervention):
     """What auto-circuit is timed on: circuits to log-probabilities, with the replacements made beforehand."""
-    task = replace(task, checkpoint=converted(task.checkpoint, dtype))
     model, (job,) = task.checkpoint.load(), list_jobs(task, [("validation", intervention)])
     tokens, context = torch.tensor(job.prompts.tokens), Evaluator(task).context(job)
     return lambda: model.logits(run_circuits(model, circuits, tokens, context, job.prompts.n_scored)).log_softmax(-1)
-
-
-def converted(checkpoint, dtype):
-    if dtype == torch.float32:
-        return checkpoint
-    return replace(checkpoint, identity=f"{checkpoint.identity} {dtype}", read=lambda: checkpoint.read().to(dtype))
 
 
 def trial_of(circuits, intervention, prefix_cached=False):
@@ -133,9 +126,9 @@ def checked_difference(python, task, circuits, intervention, reply):
     difference = gap = (prepared_run(task, circuits, intervention)() - reply["log_probs"]).abs().max().item()
     if difference >= TOLERANCE and task.checkpoint.name != "gpt2":
         # A model without norms can reach logits in the thousands, where float32 itself is coarser than the tolerance.
-        precise = replace(task, checkpoint=converted(task.checkpoint, torch.float64))
+        precise = replace(task, checkpoint=task.checkpoint.in_float64())
         (reply,) = ask_peer(python, precise, [trial_of(circuits, intervention)])
-        gap = (prepared_run(task, circuits, intervention, torch.float64)() - reply["log_probs"]).abs().max().item()
+        gap = (prepared_run(precise, circuits, intervention)() - reply["log_probs"]).abs().max().item()
     assert gap < TOLERANCE, f"{task.name}, {intervention}: log-probabilities differ by {gap}"
     return difference
 
