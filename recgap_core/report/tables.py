@@ -38,9 +38,12 @@ def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequ
         return HTML(f"<p>Table {number} has none of the chosen tasks.</p>")
 
     def content(row: pd.Series) -> str:
-        paper = {name.removeprefix("paper_"): value for name, value in row.items() if str(name).startswith("paper_")}  # type: ignore[attr-defined]
-        ours, theirs = (cell.format_map(values).replace("nan", "–") for values in (row.to_dict(), paper))
-        return ours + (f'<br><span class="paper">paper {theirs}</span>' if any(map(pd.notna, paper.values())) else "")
+        values = {str(name): value for name, value in row.items()}
+        paper = {name.removeprefix("paper_"): value for name, value in values.items() if name.startswith("paper_")}
+        text = cell.format_map(values)
+        if any(map(pd.notna, paper.values())):
+            text += f'<br><span class="paper">paper {cell.format_map(paper)}</span>'
+        return text.replace("(nan)", "(–)")
 
     cells = table[[*rows, *columns]].map(lambda name: escape(label(name))).assign(cell=table.apply(content, axis=1))
     wide = cells.pivot_table(index=list(rows), columns=list(columns), values="cell", aggfunc="first", sort=False)

@@ -51,3 +51,15 @@ def test_shipped_store_has_every_result_of_the_default_book():
         keys = {circuit.key for circuit in edit_pool(task, settings)}
         for job in list_jobs(task, RANKING_CONDITIONS):
             assert keys <= shipped.read(job.key).keys(), (task.name, job.split, job.intervention)
+
+
+@pytest.mark.parametrize(
+    ("tasks", "shown", "absent"),
+    [("ioi,acronym", "Acronym", "Greater-Than"), ("interpbench-93-replica", "InterpBench 93 (replica)", "IOI")],
+)
+def test_section_3_runs_on_some_of_the_tasks(tasks, shown, absent, tmp_path):
+    source = PROJECT / "notebooks/controlled_edits.ipynb"
+    notebook = papermill.execute_notebook(source, tmp_path / "out.ipynb", {"tasks": tasks})
+    outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
+    pages = "".join(output.get("text/html", "") for output in outputs)
+    assert shown in pages and absent not in pages and "table-13.csv" in pages
