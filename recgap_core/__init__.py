@@ -9,6 +9,7 @@ _HOMES = {
     "RecgapError": "errors",
     "Task": "tasks.task",
     "controlled_edits": "edits",
+    "discover": "api",
     "load_circuit": "api",
     "load_task": "tasks",
     "misranking": "ranking",

@@ -8,6 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from recgap_core.circuits import Circuit, read_circuit
+from recgap_core.discovering import obtain
+from recgap_core.discovery.runs import Discovery, Run
 from recgap_core.errors import RecgapError, require_known
 from recgap_core.evaluation import INTERVENTIONS
 from recgap_core.scoring import gather, prompt_table, summary_table
@@ -50,6 +52,24 @@ def score(
         ]
     results = gather(task, loaded, conditions, Store.of(store), device)
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
+
+
+def discover(
+    task: Task | str,
+    method: str,
+    *,
+    size: int | None = None,
+    seed: int = 0,
+    store: Store | str | Path | None = None,
+    device: str = "cpu",
+    **settings: object,
+) -> Discovery:
+    """A circuit of exactly `size` components, by default the reference's number, by eap, eap-ig, acdc or edge-sp.
+
+    The seed draws the discovery prompts, their donors and any noise. `settings` override the method's defaults.
+    """
+    task = load_task(task) if isinstance(task, str) else task
+    return obtain(Run.of(task, method, size, seed, **settings), Store.of(store), device)
 
 
 def load_circuit(circuit: CircuitLike | Sequence[str], task: Task) -> Circuit:

@@ -73,10 +73,10 @@ class Circuit:
         if _short_name(self.model) != _short_name(model) or self.graph != graph:
             raise RecgapError(f"circuit {self.name!r} is for the model {self.model!r}, not {model!r}")
 
-    def save(self, path: str | Path) -> None:
+    def save(self, path: str | Path, **extra: object) -> None:
         content = {"format": FILE_FORMAT, "model": self.model, "unit": self.unit, f"{self.unit}s": self.components}
         content |= {"edges": self.edges, "restored": [self.graph.receivers[index] for index in sorted(self.restored)]}
-        Path(path).write_text(json.dumps(content, indent=1) + "\n")
+        Path(path).write_text(json.dumps(content | extra, indent=1) + "\n")
 
     def __repr__(self) -> str:
         return f"<Circuit {self.name}: {self.size} {self.unit}s of {self.model}>"

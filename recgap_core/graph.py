@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from jaxtyping import Bool
@@ -21,6 +22,25 @@ class Node:
     stage: int  # how many attention and MLP sublayers precede it
     source: int
     receivers: slice  # q, k and v for a head
+
+
+@dataclass(frozen=True)
+class Sublayer:
+    """A layer's heads, or its MLP."""
+
+    stage: int
+    nodes: list[Node]
+    sources: slice
+    receivers: slice
+    n_upstream: int  # its receivers read the first so many sources
+
+    @property
+    def layer(self) -> int:
+        return self.nodes[0].layer
+
+    @property
+    def is_attention(self) -> bool:
+        return self.nodes[0].head is not None
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,16 @@ class Graph:
                 start = nodes[-1].receivers.stop if nodes else 0
                 nodes.append(Node(name, layer, head, stage, len(nodes) + 1, slice(start, start + n_ports)))
         return nodes
+
+    @cached_property
+    def sublayers(self) -> list[Sublayer]:
+        sublayers = []
+        for stage, members in groupby(self.nodes, lambda node: node.stage):
+            nodes = list(members)
+            sources = slice(nodes[0].source, nodes[-1].source + 1)
+            receivers = slice(nodes[0].receivers.start, nodes[-1].receivers.stop)
+            sublayers.append(Sublayer(stage, nodes, sources, receivers, int(self.legal[receivers.start].sum())))
+        return sublayers
 
     @cached_property
     def heads(self) -> list[str]:

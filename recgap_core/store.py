@@ -1,14 +1,17 @@
 """The result store: one mechanism for caching, resuming and the shipped results.
 
 A *job* is everything that determines a result except the circuit, and has a folder. Each Parquet file in it holds the
-per-prompt values of some circuits. Files are never changed, so stores merge by copying, and writers cannot collide.
+per-prompt values of some circuits. A discovery is a *record*: one file, named by its key. Results are never changed,
+so stores merge by copying, and writers cannot collide.
 """
 
+import json
 import uuid
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +42,7 @@ class Store:
         found: dict[str, Values] = {}
         for root in (self.folder, *self.shipped):
             for path in sorted((root / "scores" / job).glob("*.parquet")):
-                found |= _read_file(path)
+                found |= _read_scores(path)
         return found
 
     def write(
@@ -49,13 +52,30 @@ class Store:
             name: pa.FixedSizeListArray.from_arrays(values[:, index].ravel(), values.shape[2])
             for index, name in enumerate(METRICS)
         }
-        table = pa.table(
-            {"circuit": keys, **columns}, metadata={"format": str(STORE_FORMAT), "cpu_seconds": f"{cpu_seconds:.3f}"}
-        )
+        path = Path("scores", job, f"{uuid.uuid4().hex[:16]}.parquet")
+        self._write(path, {"circuit": keys, **columns}, {"cpu_seconds": f"{cpu_seconds:.3f}"})
+
+    def read_record(self, kind: str, key: str) -> tuple[dict[str, np.ndarray], dict[str, Any]] | None:
+        """A unit of work that is one file: named arrays, and details as JSON."""
+        for path in (root / kind / f"{key}.parquet" for root in (self.folder, *self.shipped)):
+            if path.exists() and (table := _read_table(path)):
+                shapes, details = (json.loads(table.schema.metadata[name]) for name in (b"shapes", b"details"))
+                return {name: _flat(table[name]).reshape(shape) for name, shape in shapes.items()}, details
+        return None
+
+    def write_record(self, kind: str, key: str, arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]) -> None:
+        columns = {name: pa.ListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
+        shapes = {name: array.shape for name, array in arrays.items()}
+        self._write(Path(kind, f"{key}.parquet"), columns, {"shapes": json.dumps(shapes), "details": json.dumps(details)})
+
+    def remove_record(self, kind: str, key: str) -> None:
+        (self.folder / kind / f"{key}.parquet").unlink(missing_ok=True)
+
+    def _write(self, path: Path, columns: Mapping[str, object], metadata: dict[str, str]) -> None:
         try:
-            with atomic(self.folder / "scores" / job / f"{uuid.uuid4().hex[:16]}.parquet") as scratch:
+            with atomic(self.folder / path) as scratch:
                 pq.write_table(
-                    table,
+                    pa.table(columns, metadata={"format": str(STORE_FORMAT), **metadata}),
                     scratch,
                     compression="zstd",
                     use_dictionary=False,
@@ -66,13 +86,23 @@ class Store:
             raise RecgapError(f"cannot write to the store {self.folder}: {first_line(error)}") from error
 
 
-def _read_file(path: Path) -> dict[str, Values]:
+def _read_scores(path: Path) -> dict[str, Values]:
+    if not (table := _read_table(path)):
+        return {}
+    columns = [_flat(table[name]).reshape(len(table), -1) for name in METRICS]
+    return dict(zip(table["circuit"].to_pylist(), np.stack(columns, axis=1), strict=True))
+
+
+def _read_table(path: Path) -> pa.Table | None:
     try:
         table = pq.ParquetFile(path, page_checksum_verification=True).read()
     except (pa.ArrowException, OSError) as error:
         warnings.warn(f"skipping the damaged file {path}; its results will be recomputed ({error})", stacklevel=2)
-        return {}
+        return None
     if (found := (table.schema.metadata or {}).get(b"format", b"").decode()) != str(STORE_FORMAT):
         raise RecgapError(f"{path} has store format {found!r}, and this release reads {STORE_FORMAT}; upgrade recgap")
-    columns = [table[name].combine_chunks().flatten().to_numpy().reshape(len(table), -1) for name in METRICS]
-    return dict(zip(table["circuit"].to_pylist(), np.stack(columns, axis=1), strict=True))
+    return table
+
+
+def _flat(column: pa.ChunkedArray) -> np.ndarray:
+    return column.combine_chunks().flatten().to_numpy(zero_copy_only=False)

@@ -8,7 +8,6 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from recgap_core.graph import Graph
-from recgap_core.models.kernels import attend
 from recgap_core.models.model import Model
 
 
@@ -37,8 +36,8 @@ def forward(
     stream = model.embed(tokens)
     for layer in range(model.config.n_layers):
         query, key, value = model.project_all(layer, stream)
-        z = visit(stream, attend(query, key, value, model.config.causal))
-        stream = stream + z.permute(1, 2, 0, 3).flatten(2) @ model.W_O[layer].flatten(0, 1) + model.b_O[layer]
+        z = visit(stream, model.attend(query, key, value))
+        stream = stream + model.sum_heads(layer, z) + model.b_O[layer]
         if model.config.activation:
             stream = stream + visit(stream, model.mlp(layer, stream)[None])[0]
     return stream

@@ -94,6 +94,26 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
     return Plan(plan[False], plan[True], logits, outcome, n_slots)
 
 
+def liveness(
+    graph: Graph, kept: Bool[np.ndarray, "receiver source"]
+) -> tuple[Bool[np.ndarray, " source"], Bool[np.ndarray, " source"], Bool[np.ndarray, " source"]]:
+    """One circuit's sources that the input reaches, that reach the logits, and that reach them through a key or value."""
+    both = np.stack([kept, graph.legal])
+    needed, early = _needed(graph, both, np.zeros_like(both))
+    return _reached(graph, both, np.zeros_like(both))[0], needed[0], early[0]
+
+
+def connected_size(circuit: Circuit) -> int:
+    """How many of a circuit's components lie on a path from the input to the logits."""
+    if circuit.unit == "head":  # a kept head reads the input and writes to the logits
+        return circuit.size
+    kept = circuit.kept
+    reached, needed, _ = liveness(circuit.graph, kept)
+    for node in circuit.graph.nodes:
+        kept[node.receivers] &= needed[node.source]
+    return int(np.count_nonzero(kept & reached))
+
+
 def _reached(
     graph: Graph,
     kept: Bool[np.ndarray, "circuit receiver source"],

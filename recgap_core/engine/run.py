@@ -17,12 +17,11 @@ from recgap_core.engine.context import Context
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import FIRST_NODE_SLOT, INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
 from recgap_core.engine.stages import Past, Stage, stages_of
-from recgap_core.engine.threads import side_by_side
+from recgap_core.engine.threads import n_workers_for, side_by_side
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
-TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two workers gain nothing
 SHARED, UNSCORED, SCORED = range(3)
 
 
@@ -45,15 +44,14 @@ def run_circuits(
     context = context.select(slice(None), slice(length))
     scored_from = length - n_scored if model.config.causal else 0
     input_deltas = model.embed(tokens) - context.streams[0]
-    shared = _shared_prefix(input_deltas[:, :scored_from], context.streams[0][:, :scored_from])
+    shared = shared_prefix(input_deltas[:, :scored_from], context.streams[0][:, :scored_from])
     segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
     slot_floats = _longest(segments) * model.config.d_model
 
     results = []
     for plan in _plans(circuits, context.is_run, most_slots=TABLE_FLOATS // slot_floats):
         capacity = TABLE_FLOATS // (plan.n_slots * slot_floats)
-        pays = input_deltas.is_cpu and model.config.d_model >= TWO_WORKERS_FROM_WIDTH
-        n_workers = 2 if pays and min(capacity, n_prompts, torch.get_num_threads()) > 1 else 1
+        n_workers = n_workers_for(model, min(capacity, n_prompts))
         n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
         in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
@@ -87,7 +85,7 @@ def _execute(
     """Each batch of prompts, with what each variant of the logits reads in the last segment."""
     read_logits = Mixer([plan.logits], input_deltas)
     table_floats = plan.n_slots * batch_size * _longest(segments) * model.config.d_model
-    idle_memory = [_zeros(table_floats, input_deltas) for _ in range(n_workers)]
+    idle_memory = [zeros(table_floats, input_deltas) for _ in range(n_workers)]
     constant_slots = slice(FIRST_NODE_SLOT, FIRST_NODE_SLOT + sum(step.n_variants for step in plan.constants))
     constants: dict[int, Tensor] = {}  # by segment
 
@@ -128,7 +126,7 @@ def _execute(
     return side_by_side(run_batch, batches, n_workers)
 
 
-def _shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:
+def shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:
     """How many leading positions are the same in every row."""
     same = torch.stack([(rows == rows[0]).all(dim=2).all(dim=0) for rows in embeddings]).all(dim=0)
     return int(same.cumprod(dim=0).sum())
@@ -138,7 +136,7 @@ def _longest(segments: Sequence[slice]) -> int:
     return max(segment.stop - segment.start for segment in segments)
 
 
-def _zeros(size: int, like: Tensor) -> Tensor:
+def zeros(size: int, like: Tensor) -> Tensor:
     """Zeros, since a dense product reads unwritten slots. NumPy's come lazily and in huge pages, unlike torch's."""
     if like.is_cpu:
         return torch.from_numpy(np.zeros(size * like.element_size(), dtype=np.uint8)).view(like.dtype)

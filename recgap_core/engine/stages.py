@@ -11,7 +11,7 @@ from torch import Tensor
 
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import Step
-from recgap_core.models.kernels import attend
+from recgap_core.models.kernels import after
 from recgap_core.models.model import Model
 
 MLP_TILE_ROWS = 800  # enough for fast products, and few enough that the allocator reuses the buffers
@@ -44,12 +44,12 @@ class Stage:
                 continue
             ports = [model.project_port(node.layer, port, node.head, next(inputs)) for port in range(3)]
             if node.name in past:
-                ports[1:] = map(_after, past[node.name], ports[1:])
+                ports[1:] = map(after, past[node.name], ports[1:])
             if model.config.causal:
                 past[node.name] = ports[1:]
             if step.n_variants:
                 query, key, value = (port.index_select(0, pick) for port, pick in zip(ports, picks, strict=True))
-                z = attend(query, key, value, model.config.causal).sub_(replacements[node.head])
+                z = model.attend(query, key, value).sub_(replacements[node.head])
                 torch.mm(z.flatten(0, 2), model.W_O[node.layer, node.head], out=deltas.flatten(0, 2))
 
 
@@ -61,9 +61,3 @@ def stages_of(model: Model, steps: list[Step]) -> list[Stage]:
 
     with_work = (step for step in steps if any(map(len, step.ports)))
     return [stage(*group) for group in groupby(with_work, lambda step: step.node.stage)]
-
-
-def _after(
-    before: Float[Tensor, "variant prompt_or_1 past d_head"], now: Float[Tensor, "variant prompt pos d_head"]
-) -> Float[Tensor, "variant prompt past+pos d_head"]:
-    return torch.cat([before.expand(-1, now.shape[1], -1, -1), now], dim=2)

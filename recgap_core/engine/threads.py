@@ -11,7 +11,16 @@ from typing import TypeVar
 
 import torch
 
+from recgap_core.models.model import Model
+
+TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two workers gain nothing
+Batch = TypeVar("Batch")
 Result = TypeVar("Result")
+
+
+def n_workers_for(model: Model, n_batches: int) -> int:
+    pays = model.device.type == "cpu" and model.config.d_model >= TWO_WORKERS_FROM_WIDTH
+    return 2 if pays and min(n_batches, torch.get_num_threads()) > 1 else 1
 
 
 @contextmanager
@@ -24,7 +33,7 @@ def torch_threads(n_threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def side_by_side(function: Callable[[slice], Result], batches: Iterable[slice], n_workers: int) -> Iterator[Result]:
+def side_by_side(function: Callable[[Batch], Result], batches: Iterable[Batch], n_workers: int) -> Iterator[Result]:
     """`map`, without gradients."""
     if n_workers == 1:
         yield from map(function, batches)

@@ -6,6 +6,7 @@ one level of Strassen's algorithm, in Winograd's form, needs seven half-size pro
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -23,8 +24,10 @@ class Affine:
     bias: Float[Tensor, " out"]
 
     def __call__(self, x: Float[Tensor, "row in"]) -> Float[Tensor, "row out"]:
-        if torch.is_grad_enabled() or not self._factors:
+        if self.weight.requires_grad or not self._factors:
             return F.linear(x, self.weight, self.bias)
+        if x.requires_grad and torch.is_grad_enabled():
+            return _Differentiable.apply(x, self)
         if len(x) % 2:
             return self(F.pad(x, (0, 0, 0, 1)))[:-1]
 
@@ -46,6 +49,10 @@ class Affine:
         return out
 
     @cached_property
+    def transposed(self) -> "Affine":
+        return Affine(self.weight.T, self.weight.new_zeros(self.weight.shape[1]))
+
+    @cached_property
     def _factors(self) -> list[tuple[Tensor, Tensor | None]]:
         """The right-hand sides of the seven products, with the bias placed so that each quarter gets it once."""
         weight = self.weight
@@ -58,6 +65,19 @@ class Affine:
         left, right = self.bias.chunk(2)
         packed = [torch.ops.mkldnn._reorder_linear_weight(block, 256) for block in blocks]
         return list(zip(packed, [None, left, right, None, None, None, left], strict=True))
+
+
+class _Differentiable(torch.autograd.Function):
+    """The packed product, with a gradient for its input alone."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Float[Tensor, "row in"], affine: Affine) -> Float[Tensor, "row out"]:
+        ctx.affine = affine
+        return affine(x)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Float[Tensor, "row out"]) -> tuple[Float[Tensor, "row in"], None]:
+        return ctx.affine.transposed(gradient), None
 
 
 def _quarters(matrix: Float[Tensor, "row column"]) -> list[Float[Tensor, "half_row half_column"]]:

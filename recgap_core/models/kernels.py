@@ -41,3 +41,10 @@ def attend(
     if causal and n_queries > 1:
         scores += scores.new_full((n_keys, n_queries), -math.inf).tril_(n_queries - n_keys - 1)
     return scores.softmax(-2).mT @ value
+
+
+def after(
+    before: Float[Tensor, "#variant #prompt past d_head"], now: Float[Tensor, "variant prompt pos d_head"]
+) -> Float[Tensor, "variant prompt past+pos d_head"]:
+    """Keys or values, with those of the earlier positions in front."""
+    return torch.cat([before.expand(*now.shape[:2], -1, -1), now], dim=2)

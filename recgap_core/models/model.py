@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.models.affine import Affine
-from recgap_core.models.kernels import ACTIVATIONS
+from recgap_core.models.kernels import ACTIVATIONS, attend
 
 VOCAB_TILE = 3072
 
@@ -93,17 +93,20 @@ class Model:
         return F.embedding(tokens, self.W_E) + self.W_pos[: tokens.shape[1]]
 
     def normalize(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
-        return stream if self.config.norm_eps is None else stream * self._norm_scale(stream, self.config.norm_eps)
+        return stream if self.config.norm_eps is None else stream * self.norm_scale(stream)
 
     def project_port(
         self, layer: int, port: int, head: int, stream: Float[Tensor, "*batch d_model"]
     ) -> Float[Tensor, "*batch d_head"]:
         """One head's queries, keys or values (port 0, 1 or 2)."""
-        weight, bias = self.W_QKV[layer, port, head], self.b_QKV[layer, port, head]
-        if self.config.norm_eps is None:
-            return F.linear(stream, weight, bias)
-        # Scaling after the product touches d_head numbers a row, not d_model.
-        return torch.addcmul(bias, F.linear(stream, weight), self._norm_scale(stream, self.config.norm_eps))
+        return self._project(stream, self.W_QKV[layer, port, head], self.b_QKV[layer, port, head])
+
+    def project_each(
+        self, layer: int, streams: Float[Tensor, "head 3 prompt pos d_model"]
+    ) -> Float[Tensor, "3 head prompt pos d_head"]:
+        """A layer's queries, keys and values, when each port reads a stream of its own."""
+        flat = self._project(streams.flatten(2, 3), self.W_by_head[layer], self.b_QKV[layer].transpose(0, 1)[:, :, None])
+        return flat.unflatten(2, streams.shape[2:4]).transpose(0, 1)
 
     def project_all(
         self, layer: int, stream: Float[Tensor, "prompt pos d_model"]
@@ -111,6 +114,18 @@ class Model:
         """A layer's queries, keys and values, when all its ports read the same stream."""
         flat = F.linear(self.normalize(stream), self.W_QKV[layer].flatten(0, 2), self.b_QKV[layer].flatten())
         return flat.unflatten(-1, self.b_QKV.shape[1:]).permute(2, 3, 0, 1, 4)
+
+    def attend(
+        self,
+        query: Float[Tensor, "*batch query d_head"],
+        key: Float[Tensor, "*batch key d_head"],
+        value: Float[Tensor, "*batch key d_head"],
+    ) -> Float[Tensor, "*batch query d_head"]:
+        """The keys start at the first position, and the queries are the last ones."""
+        return attend(query, key, value, self.config.causal)
+
+    def sum_heads(self, layer: int, z: Float[Tensor, "head prompt pos d_head"]) -> Float[Tensor, "prompt pos d_model"]:
+        return z.permute(1, 2, 0, 3).flatten(2) @ self.W_O[layer].flatten(0, 1)
 
     def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         expand, contract = self._mlp_maps[layer]
@@ -126,9 +141,22 @@ class Model:
         return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE)))
 
     @cached_property
+    def W_by_head(self) -> Float[Tensor, "layer head 3 d_head d_model"]:
+        """In the order of the graph's receivers, so that a batched product copies neither side."""
+        return self.W_QKV.transpose(1, 2).contiguous()
+
+    @cached_property
     def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
         return list(zip(map(Affine, self.W_in, self.b_in), map(Affine, self.W_out, self.b_out), strict=True))
 
-    def _norm_scale(self, stream: Float[Tensor, "*batch d_model"], eps: float) -> Float[Tensor, "*batch 1"]:
+    def _project(
+        self, stream: Float[Tensor, "*batch d_model"], weight: Float[Tensor, "... d_head d_model"], bias: Tensor
+    ) -> Float[Tensor, "*batch d_head"]:
+        if self.config.norm_eps is None:
+            return (stream @ weight.mT).add_(bias)
+        # Scaling after the product touches d_head numbers a row, not d_model.
+        return torch.addcmul(bias, stream @ weight.mT, self.norm_scale(stream))
+
+    def norm_scale(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch 1"]:
         norm = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
-        return (norm.square() / self.config.d_model + eps).rsqrt()
+        return (norm.square() / self.config.d_model + (self.config.norm_eps or 0)).rsqrt()

@@ -1,5 +1,7 @@
 """The experiments that more than one chapter reads."""
 
+from typing import Any
+
 import pandas as pd
 
 from recgap_core.circuits import Circuit
@@ -12,6 +14,20 @@ from recgap_core.tasks.task import Task
 
 # Faithfulness under every intervention on validation prompts, and Q on test prompts.
 RANKING_CONDITIONS = [*(("validation", intervention) for intervention in INTERVENTIONS), ("test", "resample")]
+
+
+# What the book spends on a discovery run, where that is not the method's default. ACDC's threshold is where its search
+# starts: on GPT-2 a sweep takes minutes, so it starts near where trial sweeps gave the reference's size.
+BUDGETS: dict[tuple[str, str], dict[str, Any]] = {
+    ("gpt2", "eap"): {"n_prompts": 32},
+    ("gpt2", "eap-ig"): {"n_prompts": 32},
+    ("gpt2", "edge-sp"): {"n_prompts": 40},
+    ("ioi", "acdc"): {"threshold": 6e-4, "tolerance": 0.15},
+    ("greater-than", "acdc"): {"threshold": 1.3e-3, "tolerance": 0.15},
+    ("acronym", "acdc"): {"n_prompts": 8, "threshold": 0.05},
+    ("small", "acdc"): {"n_prompts": 12, "threshold": 1e-4},
+    ("small", "edge-sp"): {"batch_size": 10},
+}
 
 
 def edit_pool(task: Task, settings: Settings) -> list[Circuit]:

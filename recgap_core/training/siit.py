@@ -19,7 +19,7 @@ from torch import Tensor
 from tqdm import trange
 
 from recgap_core.engine.context import Context, forward_patched, record
-from recgap_core.engine.gates import forward_gated
+from recgap_core.training.gates import forward_gated
 from recgap_core.engine.threads import torch_threads
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model

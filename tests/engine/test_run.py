@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from recgap_core.engine import mixing, run, stages
+from recgap_core.engine import mixing, run, stages, threads
 from recgap_core.engine.context import Context
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
@@ -57,7 +57,7 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(run, "TABLE_FLOATS", 1), (stages, "MLP_TILE_ROWS", 1)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
-        [(run, "TWO_WORKERS_FROM_WIDTH", 0)],
+        [(threads, "TWO_WORKERS_FROM_WIDTH", 0)],
     ],
     ids=["no memory", "dense", "sparse", "two workers"],
 )

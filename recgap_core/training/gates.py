@@ -6,7 +6,6 @@ from torch import Tensor
 
 from recgap_core.engine.context import Context
 from recgap_core.graph import Graph
-from recgap_core.models.kernels import attend
 from recgap_core.models.model import Model
 
 
@@ -27,7 +26,7 @@ def forward_gated(
             deltas.append(model.mlp(node.layer, inputs[0]) - replacements[0])
         else:
             query, key, value = (model.project_port(node.layer, port, node.head, x) for port, x in enumerate(inputs))
-            z = attend(query, key, value, model.config.causal)
+            z = model.attend(query, key, value)
             deltas.append((z - replacements[node.head]) @ model.W_O[node.layer, node.head])
         sources.append(node.source)
     return read(-1, slice(-1, None))[0]

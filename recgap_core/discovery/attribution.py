@@ -1,0 +1,46 @@
+"""EAP and EAP-IG: how much the loss would rise without each edge, to first order.
+
+1. An edge's score is (the source's donor output − its clean output) · (the loss's gradient at the receiver's input).
+2. EAP takes that gradient on the clean run. EAP-IG averages it over `steps` runs whose embedding moves from the donor's
+   towards the clean one: the donor's end is included, and the clean end is not.
+3. A head's score is the sum over its outgoing edges.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from recgap_core.discovery.problem import Finding, Problem
+from recgap_core.engine.gradients import intact_gradient
+from recgap_core.engine.threads import n_workers_for, side_by_side
+from recgap_core.prompts import Prompts
+
+GRADIENT_FLOATS = 2**26  # bounds a batch
+
+
+def eap(problem: Problem) -> Finding:
+    return _attribute(problem, [1.0])
+
+
+def eap_ig(problem: Problem, steps: int) -> Finding:
+    return _attribute(problem, [step / steps for step in range(steps)])
+
+
+def _attribute(problem: Problem, input_gates: Sequence[float]) -> Finding:
+    graph, model = problem.graph, problem.model
+
+    def attribute(batch: Prompts) -> Float[Tensor, "receiver source"]:
+        run, loss = problem.prepare(batch)
+        return intact_gradient(run, input_gates, loss)
+
+    most_tokens = GRADIENT_FLOATS // (len(graph.receivers) * model.config.d_model)
+    batches = list(problem.batches(lambda prompts: most_tokens // prompts.length))
+    scores = model.W_E.new_zeros(graph.legal.shape)
+    with torch.no_grad():
+        for done, part in enumerate(side_by_side(attribute, batches, n_workers_for(model, len(batches))), 1):
+            scores -= part
+            problem.report("batches", done, len(batches))
+    means = scores.cpu().numpy() / (problem.n_prompts * len(input_gates))
+    return Finding(means[graph.legal] if problem.unit == "edge" else means.sum(axis=0)[problem.head_sources])

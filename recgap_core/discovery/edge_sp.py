@@ -1,0 +1,67 @@
+"""Edge-SP: learn a hard-concrete gate for each component, under a penalty on those beyond the wanted size.
+
+1. Each step draws all gates once, for one batch of prompts.
+2. Adam lowers the loss plus `penalty` × max(0, expected open gates / size − 1).
+3. A component's score is its gate's parameter.
+"""
+
+import math
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from recgap_core.discovery.problem import Finding, Problem
+from recgap_core.engine.gradients import EdgeGates, Loss, run_with_source_gates
+from recgap_core.engine.resampled import Resampled
+from recgap_core.stable import random_stream
+
+# The hard-concrete distribution of Louizos et al. (2018), with the constants that all peers use.
+TEMPERATURE, LOW, HIGH = 2 / 3, -0.1, 1.1
+NOISE_MARGIN = 1e-4
+INITIAL = math.log(5)
+# A closing gate's gradient shrinks by the step, and with a long memory of larger ones Adam would stall.
+ADAM_BETAS = (0.9, 0.9)
+
+
+def sample_gates(theta: Float[Tensor, " component"], uniform: Float[Tensor, " component"]) -> Float[Tensor, " component"]:
+    concrete = ((uniform.logit(NOISE_MARGIN) + theta) / TEMPERATURE).sigmoid()
+    return (concrete * (HIGH - LOW) + LOW).clamp(0, 1)
+
+
+def expected_open(theta: Float[Tensor, " component"]) -> Float[Tensor, ""]:
+    return (theta - TEMPERATURE * math.log(-LOW / HIGH)).sigmoid().sum()
+
+
+@torch.enable_grad()
+def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float, penalty: float) -> Finding:
+    graph, like = problem.graph, problem.model.W_E
+    batches = [(len(batch), *problem.prepare(batch)) for batch in problem.batches(lambda _: batch_size)]
+    edge_gates = EdgeGates([run for _, run, _ in batches])
+    legal = torch.as_tensor(np.flatnonzero(graph.legal), device=like.device)
+    heads = torch.as_tensor(problem.head_sources, device=like.device)
+
+    def edge_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
+        matrix = like.new_zeros(graph.legal.size).index_put((legal,), gates).view(graph.legal.shape)
+        value, gradient = edge_gates.gradient(run, matrix, loss)
+        return value + (gradient * (matrix - matrix.detach())).sum()  # has the loss's value and its gradient
+
+    def head_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
+        return loss(run_with_source_gates(run, like.new_ones(len(graph.sources)).index_put((heads,), gates)).scored)
+
+    gated_loss, n_components = (edge_loss, len(legal)) if problem.unit == "edge" else (head_loss, len(heads))
+    theta = like.new_full((n_components,), INITIAL, requires_grad=True)
+    optimizer = torch.optim.Adam([theta], learning_rate, ADAM_BETAS, eps=1e-12)
+    noise, losses = random_stream("gates", problem.seed), []
+    for step in range(steps):
+        n_prompts, run, loss = batches[step % len(batches)]
+        value = gated_loss(sample_gates(theta, like.new_tensor(noise.random_sample(n_components))), run, loss)
+        excess = (expected_open(theta) / problem.size - 1).relu()
+        optimizer.zero_grad()
+        (value * len(batches) / problem.n_prompts + penalty * excess).backward()
+        optimizer.step()
+        losses.append(value.detach() / n_prompts)
+        problem.report("steps", step + 1, steps)
+    details = {"expected_size": expected_open(theta).item(), "loss": torch.cat(losses[-len(batches) :]).mean().item()}
+    return Finding(theta.detach().cpu().numpy(), details)

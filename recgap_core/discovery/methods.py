@@ -1,0 +1,64 @@
+"""The methods by name, with their settings."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
+
+from recgap_core.discovery.attribution import eap, eap_ig
+from recgap_core.discovery.edge_sp import edge_sp
+from recgap_core.discovery.problem import Finding
+from recgap_core.discovery.threshold import acdc
+from recgap_core.errors import RecgapError, require_known
+
+OBJECTIVES = ("kl", "ld")
+RANKINGS = ("absolute", "signed")
+SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the method's function
+
+
+@dataclass(frozen=True)
+class Method:
+    run: Callable[..., Finding]
+    defaults: dict[str, Any]
+
+    @property
+    def aims_at_size(self) -> bool:
+        """Otherwise one run serves every size."""
+        return "ranking" not in self.defaults
+
+
+METHODS = {
+    "eap": Method(eap, {"n_prompts": 100, "objective": "ld", "ranking": "absolute"}),
+    "eap-ig": Method(eap_ig, {"n_prompts": 100, "objective": "ld", "ranking": "absolute", "steps": 5}),
+    "acdc": Method(acdc, {"n_prompts": 4, "objective": "kl", "threshold": 0.01, "tolerance": 0.1, "reuse": True}),
+    "edge-sp": Method(
+        edge_sp,
+        {"n_prompts": 100, "objective": "kl", "steps": 100, "batch_size": 4, "learning_rate": 0.3, "penalty": 2.0},
+    ),
+}
+
+
+def complete_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults, overridden by `given` once that is checked."""
+    require_known("method", method, METHODS)
+    settings = dict(METHODS[method].defaults)
+    for name, value in given.items():
+        require_known(f"{method} setting", name, settings)
+        settings[name] = _checked(name, value, type(settings[name]))
+    if (method, settings["objective"]) == ("eap", "kl"):
+        raise RecgapError("KL has no gradient at the intact model, so EAP cannot use it; use ld, or the method eap-ig")
+    return settings
+
+
+def _checked(name: str, value: Any, kind: type) -> Any:
+    if kind is str:
+        if (name, value) == ("objective", "q"):
+            raise RecgapError(f"Q is a count and has no gradient; valid objectives: {', '.join(OBJECTIVES)}")
+        require_known(name, value, OBJECTIVES if name == "objective" else RANKINGS)
+    elif kind is bool:
+        if not isinstance(value, bool):
+            raise RecgapError(f"{name} must be true or false, not {value!r}")
+    elif isinstance(value, bool) or not isinstance(value, Integral if kind is int else Real) or not 0 < value < math.inf:
+        raise RecgapError(f"{name} must be a positive {'whole ' * (kind is int)}number, not {value!r}")
+    return kind(value)

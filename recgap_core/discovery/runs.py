@@ -1,0 +1,124 @@
+"""One discovery run on a task: what identifies it, and the circuit that comes of it. Knows nothing of the store."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recgap_core.circuits import Circuit, Unit
+from recgap_core.discovery.methods import METHODS, SHARED_SETTINGS, complete_settings
+from recgap_core.discovery.problem import Finding, Journal, Problem, strongest
+from recgap_core.engine.plan import connected_size
+from recgap_core.errors import RecgapError
+from recgap_core.prompts import Prompts
+from recgap_core.stable import digest, random_stream
+from recgap_core.tasks.task import Task
+
+PROTOCOL = 1  # raise it whenever a method's result changes
+
+
+@dataclass(frozen=True, eq=False)
+class Discovery:
+    """A circuit, with the scores and settings that chose it."""
+
+    circuit: Circuit
+    scores: pd.DataFrame  # component, score and kept, from the strongest down
+    settings: dict[str, Any]
+    details: dict[str, Any]
+
+    @property
+    def connected_size(self) -> int:
+        return connected_size(self.circuit)
+
+    def save(self, path: str | Path) -> None:
+        """A circuit file that also holds the settings and every measured score."""
+        measured = self.scores.dropna()
+        provenance = self.settings | {"connected_size": self.connected_size, "details": self.details}
+        scores = dict(zip(measured["component"], measured["score"].tolist(), strict=True))
+        self.circuit.save(path, provenance=provenance, scores=scores)
+
+    def __repr__(self) -> str:
+        circuit = self.circuit
+        return f"<Discovery {circuit.name}: {circuit.size} {circuit.unit}s, {self.connected_size} of them connected>"
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    task: Task
+    method: str
+    size: int
+    seed: int
+    settings: dict[str, Any]
+
+    @classmethod
+    def of(cls, task: Task, method: str, size: int | None = None, seed: int = 0, **given: Any) -> "Run":
+        """Checked, before any work."""
+        settings = complete_settings(method, given)
+        if size is None and task.reference is None:
+            raise RecgapError("give a size: only a built-in task has a reference to take it from")
+        run = cls(task, method, task.reference.size if size is None and task.reference else size, seed, settings)
+        if not isinstance(run.size, Integral) or not 1 <= run.size <= len(run.components):
+            raise RecgapError(f"the size must be from 1 to the graph's {len(run.components)} {run.unit}s, not {size!r}")
+        if not isinstance(seed, Integral):
+            raise RecgapError(f"the seed must be a whole number, not {seed!r}")
+        available = sum(map(len, task.splits["discovery"]))
+        if not available or given.get("n_prompts", 0) > available:
+            raise RecgapError(f"{task.name} has {available} discovery prompts, and {settings['n_prompts']} are wanted")
+        if settings["objective"] == "ld" and not all(prompts.answers for prompts in task.splits["discovery"]):
+            raise RecgapError("LD needs the columns 'correct' and 'incorrect'; without them, use the objective kl")
+        settings["n_prompts"] = min(settings["n_prompts"], available)
+        return replace(run, size=int(run.size), seed=int(seed))
+
+    @property
+    def unit(self) -> Unit:
+        return self.task.reference.unit if self.task.reference else "edge"
+
+    @property
+    def components(self) -> list[str]:
+        return self.task.graph.edges if self.unit == "edge" else self.task.graph.heads
+
+    @cached_property
+    def prompts(self) -> list[Prompts]:
+        """The seed's draw from the discovery split, each with one of its donors. All methods draw alike."""
+        groups, stream = self.task.splits["discovery"], random_stream("discovery", self.seed)
+        chosen = stream.permutation(sum(map(len, groups)))[: self.settings["n_prompts"]]
+        drawn, first = [], 0
+        for group in groups:
+            donors = group.donors[np.arange(len(group)), stream.randint(group.donors.shape[1], size=len(group)), None]
+            drawn.append(replace(group, donors=donors)[chosen[(first <= chosen) & (chosen < first + len(group))] - first])
+            first += len(group)
+        return [prompts for prompts in drawn if len(prompts)]
+
+    @cached_property
+    def key(self) -> str:
+        size = self.size if METHODS[self.method].aims_at_size else None
+        settings = json.dumps({name: value for name, value in self.settings.items() if name != "ranking"}, sort_keys=True)
+        tokens = (part for prompts in self.prompts for part in (prompts.key, prompts.donors))
+        return digest(PROTOCOL, self.task.checkpoint.identity, self.method, self.unit, size, self.seed, settings, *tokens)
+
+    def find(self, device: str, journal: Journal, report: Callable[[str, int, int], object]) -> Finding:
+        if all((prompts.tokens == prompts.donors[:, 0]).all() for prompts in self.prompts):
+            raise RecgapError("every discovery prompt equals its donor, so no edge has an effect or a gradient")
+        model, objective = self.task.checkpoint.load(device), self.settings["objective"]
+        problem = Problem(model, self.prompts, self.unit, self.size, self.seed, objective, journal, report)
+        own = {name: value for name, value in self.settings.items() if name not in SHARED_SETTINGS}
+        finding = METHODS[self.method].run(problem, **own)
+        if not np.nan_to_num(finding.scores).any():
+            raise RecgapError(f"{objective.upper()} has no gradient on these prompts: it does not depend on any edge")
+        return replace(finding, scores=finding.scores.astype(np.float32))  # as it is stored
+
+    def conclude(self, finding: Finding) -> Discovery:
+        scores = finding.scores
+        order = strongest(abs(scores) if self.settings.get("ranking") == "absolute" else scores, len(scores))
+        members = np.zeros(len(scores), dtype=bool)
+        members[order[: self.size]] = True
+        circuit = Circuit(f"{self.method}_s{self.seed}", self.task.checkpoint.name, self.task.graph, self.unit, members)
+        table = pd.DataFrame({"component": self.components, "score": scores, "kept": members}).iloc[order]
+        settings = {"task": self.task.name, "method": self.method, "size": self.size, "seed": self.seed} | self.settings
+        return Discovery(circuit, table.reset_index(drop=True), settings, finding.details)

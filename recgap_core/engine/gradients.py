@@ -1,0 +1,162 @@
+"""Runs with gates from 0 to 1 in place of a circuit, and their gradients.
+
+A receiver reads its donor's stream plus each source's delta times a gate. So the gradient at an edge's gate is the
+source's delta dotted with the gradient at the receiver's input. Autograd works inside sublayers. Whatever has a row
+for each receiver is written by hand, into one buffer: autograd's temporaries of that size cost more than the products.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from recgap_core.engine.resampled import Resampled
+from recgap_core.engine.run import zeros
+from recgap_core.graph import Sublayer
+from recgap_core.models.model import Model
+
+SPARSE_BELOW_DENSITY = 1 / 6
+Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
+
+
+@dataclass(frozen=True)
+class Trace:
+    inputs: list[Float[Tensor, "1 prompt pos d_model"]]  # by sublayer, and last the logits'
+    ports: list[Float[Tensor, "... prompt pos width"]]  # the same, but as queries, keys and values for attention
+    deltas: list[Float[Tensor, "node prompt pos width"]]  # by sublayer
+    scored: Float[Tensor, "1 prompt scored d_model"]
+
+
+def run_with_source_gates(run: Resampled, gates: Float[Tensor, " source"]) -> Trace:
+    """All of a source's edges share a gate."""
+    inputs, ports, deltas = [], [], []
+    sums = {1: gates[0] * run.input_delta[None]}  # of the first so many sources' gated deltas
+    for sublayer in run.graph.sublayers:
+        inputs.append(run.context.streams[sublayer.stage] + sums[sublayer.n_upstream])
+        ports.append(run.ports(sublayer, inputs[-1]))
+        deltas.append(run.deltas(sublayer, ports[-1]))
+        gated = gates[sublayer.sources, None, None, None] * deltas[-1]
+        if sublayer.is_attention:
+            gated = run.model.sum_heads(sublayer.layer, gated)
+        sums[sublayer.sources.stop] = sums[sublayer.sources.start] + gated
+    last = run.context.streams[-1] + sums[len(gates)]
+    return Trace([*inputs, last], [*ports, last], deltas, last[:, :, -run.n_scored :])
+
+
+@torch.no_grad()
+def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) -> Float[Tensor, "receiver source"]:
+    """Each source's intact delta, dotted with each receiver's gradient summed over runs that gate only the input."""
+    graph, like = run.graph, run.input_delta
+    gates, runs = like.new_ones(len(graph.sources)), []
+    for input_gate in input_gates:
+        with torch.enable_grad():
+            gate = like.new_tensor([input_gate], requires_grad=True)
+            trace = run_with_source_gates(run, torch.cat([gate, gates[1:]]))
+            gradients = torch.autograd.grad(loss(trace.scored), trace.ports)
+        runs.append([[tensor.detach() for tensor in part] for part in zip(trace.inputs, trace.ports, gradients, strict=True)])
+    intact = trace if input_gates[-1] == 1 else run_with_source_gates(run, gates)
+    deltas = zeros(len(gates) * like.numel(), like).view(len(gates), -1)
+    deltas[0] = like.flatten()
+    for writer, own in zip(graph.sublayers, intact.deltas, strict=True):
+        run.write(writer, own, deltas)
+
+    products, buffer = like.new_zeros(graph.legal.shape), like.new_empty(3 * graph.n_heads, *like.shape)
+    for sublayer, passes in zip([*graph.sublayers, None], zip(*runs, strict=True), strict=True):
+        if sublayer and sublayer.is_attention:
+            gradient = _through_ports(run.model, sublayer, passes, buffer)
+        else:
+            gradient = torch.stack([gradient for _, _, gradient in passes]).sum(dim=0)
+        receivers, n_upstream = (sublayer.receivers, sublayer.n_upstream) if sublayer else (slice(-1, None), None)
+        products[receivers, :n_upstream] = gradient.flatten(1) @ deltas[:n_upstream].T
+    return products
+
+
+class EdgeGates:
+    """Runs with a gate on each edge, all in the same memory."""
+
+    def __init__(self, runs: Sequence[Resampled]) -> None:
+        graph, largest = runs[0].graph, max((run.input_delta for run in runs), key=torch.numel)
+        self.sizes = [len(graph.receivers), len(graph.sources), len(graph.sources)]
+        self.memory = zeros(sum(self.sizes) * largest.numel(), largest)
+
+    @torch.no_grad()
+    def gradient(
+        self, run: Resampled, gates: Float[Tensor, "receiver source"], loss: Loss
+    ) -> tuple[Float[Tensor, " 1"], Float[Tensor, "receiver source"]]:
+        """The loss, and its gradient at the gates that are not 0."""
+        shape, products = run.input_delta.shape, torch.zeros_like(gates)
+        tables = self.memory[: sum(self.sizes) * shape.numel()].view(-1, shape.numel())
+        # Three tensors, not views of one: autograd would take a write to any for a change to all.
+        inputs, deltas, at_deltas = (table.data for table in tables.split(self.sizes))
+        deltas[0] = run.input_delta.flatten()
+        at_deltas.zero_()
+
+        def read(stage: int, receivers: slice, n_upstream: int | None) -> Tensor:
+            out = inputs[receivers].unflatten(1, shape).copy_(run.context.streams[stage])
+            inputs[receivers].addmm_(_compact(gates[receivers, :n_upstream]), deltas[:n_upstream])
+            return out.data
+
+        def send_back(gradient: Tensor, receivers: slice, n_upstream: int | None) -> None:
+            flat, open_gates = gradient.flatten(1), _compact(gates[receivers, :n_upstream])
+            if open_gates.is_sparse_csr:
+                sampled = torch.sparse.sampled_addmm(open_gates, flat, deltas[:n_upstream].T, beta=0)
+                products[receivers, :n_upstream] = sampled.to_dense()
+            else:
+                products[receivers, :n_upstream] = flat @ deltas[:n_upstream].T
+            at_deltas[:n_upstream].addmm_(_compact(gates[receivers, :n_upstream].T), flat)
+
+        tape = []
+        for sublayer in run.graph.sublayers:
+            streams = read(sublayer.stage, sublayer.receivers, sublayer.n_upstream)
+            ports = run.ports(sublayer, streams).requires_grad_()
+            with torch.enable_grad():
+                outputs = run.deltas(sublayer, ports)
+            run.write(sublayer, outputs, deltas)
+            tape.append((sublayer, streams, ports, outputs))
+        last = read(-1, slice(-1, None), None).requires_grad_()
+        with torch.enable_grad():
+            value = loss(last[:, :, -run.n_scored :])
+        send_back(torch.autograd.grad(value, last)[0], slice(-1, None), None)
+        for sublayer, streams, ports, outputs in reversed(tape):
+            gradient = at_deltas[sublayer.sources].view(len(outputs), -1, shape[-1])
+            if sublayer.is_attention:
+                gradient = gradient @ run.model.W_O[sublayer.layer].mT
+            (gradient,) = torch.autograd.grad(outputs, ports, gradient.view_as(outputs))
+            if sublayer.is_attention:
+                gradient = _through_ports(run.model, sublayer, [(streams, ports, gradient)], out=streams)
+            send_back(gradient, sublayer.receivers, sublayer.n_upstream)
+        return value.detach(), products * (gates != 0)
+
+
+def _through_ports(
+    model: Model, sublayer: Sublayer, passes: Sequence[Sequence[Tensor]], out: Float[Tensor, "receiver prompt pos d_model"]
+) -> Float[Tensor, "receiver prompt pos d_model"]:
+    """The gradient at each receiver's input, summed over passes of (inputs, ports, gradient at the ports).
+
+    A port is y = s·Wx + b, with the norm's scale s. A gradient g there is s·Wᵀg − s²(g·(y − b))·x / d_model at x.
+    """
+
+    def by_receiver(tensor: Float[Tensor, "3 head prompt pos width"]) -> Float[Tensor, "receiver prompt pos width"]:
+        return tensor.transpose(0, 1).flatten(0, 1)
+
+    layer, scaled = sublayer.layer, []
+    for index, (inputs, ports, gradient) in enumerate(passes):
+        if model.config.norm_eps is None:
+            scaled.append(by_receiver(gradient))
+            out.zero_()
+            continue
+        scale = model.norm_scale(inputs)
+        scaled.append(scale * by_receiver(gradient))
+        along = by_receiver((gradient * (ports - model.b_QKV[layer, :, :, None, None])).sum(dim=-1, keepdim=True))
+        along *= -scale.square() / model.config.d_model
+        _ = out.addcmul_(along, inputs) if index else torch.mul(along, inputs, out=out)
+    out.flatten(1, 2).baddbmm_(torch.stack(scaled).sum(dim=0).flatten(1, 2), model.W_by_head[layer].flatten(0, 1))
+    return out
+
+
+def _compact(gates: Float[Tensor, "row column"]) -> Float[Tensor, "row column"]:
+    """Sparse where that is faster. On a GPU it is not, and counting would make the host wait."""
+    is_sparse = gates.is_cpu and gates.count_nonzero() < SPARSE_BELOW_DENSITY * gates.numel()
+    return gates.to_sparse_csr() if is_sparse else gates

@@ -1,0 +1,83 @@
+"""Prompts against their donors: what the discovery methods run on."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from recgap_core.engine.context import Context, record
+from recgap_core.engine.run import shared_prefix
+from recgap_core.graph import Graph, Sublayer
+from recgap_core.models.kernels import after
+from recgap_core.models.model import Model
+
+
+@dataclass(frozen=True)
+class Resampled:
+    """Equally long prompts. No gate changes the prefix that they and their donors share, so it is cut off."""
+
+    model: Model
+    graph: Graph
+    context: Context
+    input_delta: Float[Tensor, "prompt pos d_model"]
+    past: list[Float[Tensor, "2 head 1 prefix d_head"]]  # each layer's keys and values in the prefix
+    n_scored: int
+
+    @classmethod
+    @torch.no_grad()
+    def of(
+        cls, model: Model, tokens: Int[Tensor, "prompt pos"], donors: Int[Tensor, "prompt pos"], n_scored: int
+    ) -> "Resampled":
+        graph, context = Graph.of(model.config), record(model, donors)
+        input_delta = model.embed(tokens) - context.streams[0]
+        unscored = torch.cat([tokens, donors])[:, : -n_scored if model.config.causal else 0, None]
+        start = shared_prefix(unscored)
+        first_heads = (node for node in graph.nodes if node.head == 0)
+        past = [model.project_all(node.layer, context.streams[node.stage][:1, :start])[1:] for node in first_heads]
+        return cls(model, graph, context.select(slice(None), slice(start, None)), input_delta[:, start:], past, n_scored)
+
+    def z_deltas(
+        self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor
+    ) -> Float[Tensor, "head_or_variant prompt pos d_head"]:
+        """Live z less the donor's at the queries' positions, of several heads or of one head's variants."""
+        key, value = map(after, self.past[layer][:, heads], (key, value))
+        return self.model.attend(query, key, value) - self.context.outputs[stage][heads, :, -query.shape[2] :]
+
+    def mlp_deltas(
+        self, stage: int, layer: int, inputs: Float[Tensor, "variant prompt pos d_model"]
+    ) -> Float[Tensor, "variant prompt pos d_model"]:
+        return self.model.mlp(layer, inputs) - self.context.outputs[stage][:, :, -inputs.shape[2] :]
+
+    def ports(
+        self, sublayer: Sublayer, inputs: Float[Tensor, "#receiver prompt pos d_model"]
+    ) -> Float[Tensor, "... prompt pos width"]:
+        """Queries, keys and values from each receiver's input or from a shared one. An MLP's port is its input."""
+        if not sublayer.is_attention:
+            return inputs
+        if len(inputs) == 1:
+            return self.model.project_all(sublayer.layer, inputs[0])
+        return self.model.project_each(sublayer.layer, inputs.unflatten(0, (-1, 3)))
+
+    def deltas(
+        self, sublayer: Sublayer, ports: Float[Tensor, "... prompt pos width"]
+    ) -> Float[Tensor, "node prompt pos width"]:
+        """A head's is still in z."""
+        stage, layer = sublayer.stage, sublayer.layer
+        if sublayer.is_attention:
+            return self.z_deltas(stage, layer, slice(None), *ports)
+        if stage < self.graph.n_stages - 1:
+            return self.mlp_deltas(stage, layer, ports)
+        scored = self.mlp_deltas(stage, layer, ports[:, :, -self.n_scored :])  # only the logits read the last MLP
+        return F.pad(scored, (0, 0, ports.shape[2] - self.n_scored, 0))
+
+    def write(
+        self, sublayer: Sublayer, deltas: Float[Tensor, "node prompt pos width"], table: Float[Tensor, "source flat"]
+    ) -> None:
+        """Put the deltas into their rows of a table, as the residual stream gets them."""
+        out = table[sublayer.sources].view(len(deltas), -1, self.model.config.d_model)
+        if sublayer.is_attention:
+            torch.bmm(deltas.flatten(1, 2), self.model.W_O[sublayer.layer], out=out)
+        else:
+            out.copy_(deltas.flatten(1, 2))
