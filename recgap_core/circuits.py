@@ -29,6 +29,7 @@ class Circuit:
     unit: Unit
     members: Bool[np.ndarray, " component"]  # over the graph's edges or heads
     restored: frozenset[int] = frozenset()  # receivers that read excluded edges from the intact run
+    spared: "Circuit | None" = None  # its edges are not restored
 
     @classmethod
     def of(cls, name: str, model: str, graph: Graph, components: Iterable[str], unit: Unit = "edge") -> "Circuit":
@@ -60,14 +61,22 @@ class Circuit:
                 kept[head.receivers] = kept[:, head.source] = False
         return kept
 
+    @property
+    def unrestored(self) -> Bool[np.ndarray, "receiver source"]:
+        """The edges that a restored receiver does not take from the intact run."""
+        return self.kept | self.spared.kept if self.spared else self.kept
+
     @cached_property
     def key(self) -> str:
         """Equal for circuits that keep and restore the same edges, whatever their names."""
-        return digest(self.kept, *sorted(self.restored))
+        return digest(self.kept, *sorted(self.restored), *([self.unrestored] if self.spared else []))
 
-    def restoring(self, receivers: Iterable[str]) -> "Circuit":
-        """The same circuit, with these receivers reading their excluded edges from the intact run."""
-        return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)))
+    def restoring(self, receivers: Iterable[str], sparing: "Circuit | None" = None) -> "Circuit":
+        """The same circuit, with these receivers reading their excluded edges from the intact run.
+
+        Excluded edges that the circuit `sparing` keeps stay replaced.
+        """
+        return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)), spared=sparing)
 
     def require_model(self, model: str, graph: Graph) -> None:
         if _short_name(self.model) != _short_name(model) or self.graph != graph:

@@ -9,6 +9,18 @@ from typing import Any
 import recgap_core as recgap
 from recgap_core.errors import RecgapError
 
+METHOD_SETTINGS = {
+    "n_prompts": (int, "how many discovery prompts to draw"),
+    "objective": (str, "kl or ld"),
+    "ranking": (str, "eap, eap-ig: absolute or signed"),
+    "steps": (int, "eap-ig: interpolation steps; edge-sp: Adam steps"),
+    "threshold": (float, "acdc: where the search for the threshold starts"),
+    "tolerance": (float, "acdc: the share by which a sweep may miss the size"),
+    "batch_size": (int, "edge-sp: prompts in a step"),
+    "learning_rate": (float, "edge-sp"),
+    "penalty": (float, "edge-sp: the weight of the size penalty"),
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
@@ -36,6 +48,18 @@ def _parser() -> argparse.ArgumentParser:
     )
     score.add_argument("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
     _add_task_options(score)
+
+    discover = commands.add_parser("discover", help="find a circuit of exactly a given size")
+    discover.set_defaults(run=_discover)
+    discover.add_argument("--method", required=True, help="eap, eap-ig, acdc or edge-sp")
+    discover.add_argument("--size", type=int, metavar="N", help="edges, or heads on acronym (default: the reference's)")
+    discover.add_argument("--seed", type=int, default=0, metavar="N", help="draws prompts, donors and noise (default: 0)")
+    discover.add_argument("--out", type=Path, required=True, metavar="FILE", help="the circuit file to write")
+    _add_task_options(discover)
+    settings = discover.add_argument_group("the methods' settings (the manual has their defaults)")
+    for name, (kind, meaning) in METHOD_SETTINGS.items():
+        settings.add_argument(f"--{name.replace('_', '-')}", type=kind, help=meaning)
+    settings.add_argument("--no-reuse", dest="reuse", action="store_const", const=False, help="acdc: sweep the whole graph each time")
     return parser
 
 
@@ -84,3 +108,12 @@ def _score(arguments: argparse.Namespace) -> None:
     # A spreadsheet would run a name that starts like a formula.
     scores["circuit"] = scores["circuit"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
     scores.to_csv(arguments.out or sys.stdout, index=False)
+
+
+def _discover(arguments: argparse.Namespace) -> None:
+    _check_output(arguments.out, [arguments.prompts])
+    options = ("size", "seed", "store", "device", "reuse", *METHOD_SETTINGS)
+    given = {name: value for name, value in vars(arguments).items() if name in options and value is not None}
+    found = recgap.discover(_task(arguments), arguments.method, **given)
+    found.save(arguments.out)
+    print(f"{arguments.out}: {found.circuit.size} {found.circuit.unit}s, {found.connected_size} of them connected")

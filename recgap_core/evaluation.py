@@ -73,6 +73,7 @@ class Evaluator:
     def __init__(self, task: Task, device: str = "cpu") -> None:
         self.task, self.device = task, device
         self._judged: tuple[Prompts, Judge] | None = None
+        self._intact: Context | None = None  # of the judged prompts
 
     def __call__(
         self, job: Job, circuits: Sequence[Circuit], progress: Callable[[int], object] = lambda n_runs: None
@@ -80,12 +81,14 @@ class Evaluator:
         """Each group of circuits with its values, as soon as it is done."""
         model, prompts = self.task.checkpoint.load(self.device), job.prompts
         if self._judged is None or self._judged[0] is not prompts:
-            self._judged = prompts, Judge(model, prompts)
+            self._judged, self._intact = (prompts, Judge(model, prompts)), None
+        if self._intact is None and any(circuit.restored for circuit in circuits):
+            self._intact = record(model, self._tensor(prompts.tokens if prompts.restorers is None else prompts.restorers))
         judge, context = self._judged[1], self.context(job)
         for start in range(0, len(circuits), GROUP_CIRCUITS):
             group = circuits[start : start + GROUP_CIRCUITS]
             streams = run_circuits(
-                model, group, self._tensor(prompts.tokens), context, prompts.n_scored, progress=progress
+                model, group, self._tensor(prompts.tokens), context, prompts.n_scored, intact=self._intact, progress=progress
             )
             yield group, judge(streams).cpu().numpy()
 

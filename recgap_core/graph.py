@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import groupby
 
 import numpy as np
@@ -22,6 +22,10 @@ class Node:
     stage: int  # how many attention and MLP sublayers precede it
     source: int
     receivers: slice  # q, k and v for a head
+
+    @property
+    def ports(self) -> range:
+        return range(self.receivers.start, self.receivers.stop)
 
 
 @dataclass(frozen=True)
@@ -48,10 +52,12 @@ class Graph:
     n_layers: int
     n_heads: int
     has_mlps: bool
+    parallel: bool = False  # a layer's MLP does not read its heads
 
     @classmethod
+    @cache
     def of(cls, config: Config) -> "Graph":
-        return cls(config.n_layers, config.n_heads, config.activation is not None)
+        return cls(config.n_layers, config.n_heads, config.activation is not None, config.parallel)
 
     @property
     def n_stages(self) -> int:
@@ -98,7 +104,7 @@ class Graph:
         legal = np.ones((len(self.receivers), len(self.sources)), dtype=bool)
         source_stages = np.array([-1, *(node.stage for node in self.nodes)])
         for node in self.nodes:
-            legal[node.receivers] = source_stages < node.stage
+            legal[node.receivers] = source_stages < node.stage - (self.parallel and node.head is None)
         return legal
 
     @cached_property

@@ -27,6 +27,7 @@ class Prompts:
     tokens: Int[np.ndarray, "prompt pos"]
     donors: Int[np.ndarray, "prompt donor pos"]
     answers: Answers | None  # None: the last position is scored, over the whole vocabulary
+    restorers: Int[np.ndarray, "prompt pos"] | None = None  # whose run restored edges read, if not the prompts' own
 
     @property
     def length(self) -> int:
@@ -40,11 +41,13 @@ class Prompts:
     def key(self) -> str:
         """Identifies the prompts and how they are judged, but not their donors."""
         answers = self.answers
-        return digest(self.tokens, *((answers.tokens, answers.correct, answers.pooled) if answers else ()))
+        judging = (answers.tokens, answers.correct, answers.pooled) if answers else ()
+        return digest(self.tokens, *judging, *(() if self.restorers is None else ("restorers", self.restorers)))
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Prompts":
         answers = self.answers and Answers(self.answers.tokens[rows], self.answers.correct[rows], self.answers.pooled)
-        return Prompts(self.ids[rows], self.tokens[rows], self.donors[rows], answers)
+        restorers = None if self.restorers is None else self.restorers[rows]
+        return Prompts(self.ids[rows], self.tokens[rows], self.donors[rows], answers, restorers)

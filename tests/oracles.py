@@ -1,95 +1,100 @@
 """Slow, obvious implementations that the engine is held to, and tiny random models to run them on."""
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
-from torch import nn
 
 from recgap_core.models.model import Config, Model
 
+SLOW_ACTIVATIONS = {"gelu": F.gelu, "gelu_new": partial(F.gelu, approximate="tanh"), "relu": F.relu, "silu": F.silu}
 
-def random_model(seed, n_layers=2, n_heads=2, activation="gelu_new", norm=True, causal=True, vocab=13, d_model=8):
-    """In float64, and processed as `Model` assumes."""
+
+def random_model(seed, n_layers=2, n_heads=2, activation="gelu_new", norm=True, causal=True, vocab=13, d_model=8, style=""):
+    """In float64, and processed as `Model` assumes. `style` may hold the words rotary, parallel and gated."""
     generator = torch.Generator().manual_seed(seed)
 
     def normal(*shape, centred=None):
         weight = 0.5 * torch.randn(*shape, generator=generator, dtype=torch.float64)
         return weight - weight.mean(centred, keepdim=True) if norm and centred else weight
 
-    d_head, d_mlp = 3, 10
+    d_head, d_mlp = 3 + 2 * ("rotary" in style), 10
+    gated, parallel = ("gated" in style, "parallel" in style) if activation else (False, False)
     return Model(
-        Config(n_layers, n_heads, d_model, 12, activation, 1e-5 if norm else None, causal),
+        Config(n_layers, n_heads, d_model, 12, activation, 1e-5 if norm else None, causal, parallel, gated),
         W_E=normal(vocab, d_model, centred=-1),
-        W_pos=normal(12, d_model, centred=-1),
+        W_pos=normal(0 if "rotary" in style else 12, d_model, centred=-1),
         W_QKV=normal(n_layers, 3, n_heads, d_head, d_model),
         b_QKV=normal(n_layers, 3, n_heads, d_head),
         W_O=normal(n_layers, n_heads, d_head, d_model, centred=-1),
         b_O=normal(n_layers, d_model, centred=-1),
-        W_in=normal(n_layers, d_mlp, d_model),
-        b_in=normal(n_layers, d_mlp),
+        W_in=normal(n_layers, d_mlp * (1 + gated), d_model),
+        b_in=normal(n_layers, d_mlp * (1 + gated)),
         W_out=normal(n_layers, d_model, d_mlp, centred=-2),
         b_out=normal(n_layers, d_model, centred=-1),
         W_U=normal(vocab, d_model),
         b_U=normal(vocab),
+        rotary=torch.tensor([1.0, 0.3] * ("rotary" in style), dtype=torch.float64),
     )
 
 
-class Hooked(nn.Module):
-    """A textbook transformer on one prompt, with a hook point at every source and receiver."""
-
-    def __init__(self, model):
-        super().__init__()
-        self.model, self.sources, self.receivers = model, {}, {}
-
-    def point(self, table, name):
-        return table.setdefault(name, nn.Identity())
-
-    def read(self, receiver, stream):
-        stream, eps = self.point(self.receivers, receiver)(stream), self.model.config.norm_eps
-        return stream if eps is None else F.layer_norm(stream, stream.shape[-1:], eps=eps)
-
-    def forward(self, tokens):
-        m, config = self.model, self.model.config
-        stream = self.point(self.sources, "input")(m.W_E[tokens] + m.W_pos[: len(tokens)])
-        for layer in range(config.n_layers):
-            written = m.b_O[layer]
-            for head in range(config.n_heads):
-                name = f"a{layer}.h{head}"
-                q, k, v = (
-                    self.read(f"{name}<{port}>", stream) @ m.W_QKV[layer, i, head].T + m.b_QKV[layer, i, head]
-                    for i, port in enumerate("qkv")
-                )
-                z = F.scaled_dot_product_attention(q, k, v, is_causal=config.causal)
-                written = written + self.point(self.sources, name)(z @ m.W_O[layer, head])
-            stream = stream + written
-            if config.activation:
-                hidden = self.read(f"m{layer}", stream) @ m.W_in[layer].T + m.b_in[layer]
-                hidden = F.gelu(hidden, approximate="tanh" if config.activation == "gelu_new" else "none")
-                stream = stream + self.point(self.sources, f"m{layer}")(hidden @ m.W_out[layer].T + m.b_out[layer])
-        return self.read("logits", stream) @ m.W_U.T + m.b_U
+def random_style(rng):
+    return " ".join(word for word in ("rotary", "parallel", "gated") if rng.random() < 0.35)
 
 
-def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream):
-    """The logits and every source's output, with `edit` applied to every receiver's input."""
-    hooked, live, layers = Hooked(model), {}, {}
-    hooked(tokens)  # creates the hook points
-    for name, point in hooked.sources.items():
-        point.register_forward_hook(lambda _, __, output, name=name: live.update({name: output}))
-    for name, point in hooked.receivers.items():
-        layers[name] = name.partition(".")[0] + "."
-        point.register_forward_hook(
-            # Heads of one layer do not read each other.
-            lambda _, __, stream, name=name: edit(
-                name, stream, {s: o for s, o in live.items() if not s.startswith(layers[name])}
+def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=lambda source, output: output):
+    """A textbook transformer on one prompt: its logits, and every source's output.
+
+    `edit` changes a receiver's input, given the outputs of the sources upstream. `patch` changes a source's output.
+    """
+    m, config, outputs = model, model.config, {}
+
+    def read(receiver, stream, upstream):
+        stream, eps = edit(receiver, stream, upstream), config.norm_eps
+        return stream if eps is None else F.rms_norm(stream, stream.shape[-1:], eps=eps)
+
+    def write(source, output):
+        outputs[source] = patch(source, output)
+        return outputs[source]
+
+    stream = write("input", m.W_E[tokens] + (m.W_pos[: len(tokens)] if len(m.W_pos) else 0))
+    for layer in range(config.n_layers):
+        before, upstream = stream, dict(outputs)
+        stream = stream + m.b_O[layer]
+        for head in range(config.n_heads):
+            name = f"a{layer}.h{head}"
+            q, k, v = (
+                read(f"{name}<{port}>", before, upstream) @ m.W_QKV[layer, i, head].T + m.b_QKV[layer, i, head]
+                for i, port in enumerate("qkv")
             )
-        )
-    return hooked(tokens), live
+            z = F.scaled_dot_product_attention(rotated(q, m.rotary), rotated(k, m.rotary), v, is_causal=config.causal)
+            stream = stream + write(name, z @ m.W_O[layer, head])
+        if config.activation:
+            normed = read(f"m{layer}", *((before, upstream) if config.parallel else (stream, dict(outputs))))
+            hidden = normed @ m.W_in[layer].T + m.b_in[layer]
+            if config.gated:
+                gate, hidden = hidden.chunk(2, dim=-1)
+                hidden = SLOW_ACTIVATIONS[config.activation](gate) * hidden
+            else:
+                hidden = SLOW_ACTIVATIONS[config.activation](hidden)
+            stream = stream + write(f"m{layer}", hidden @ m.W_out[layer].T + m.b_out[layer])
+    return read("logits", stream, dict(outputs)) @ m.W_U.T + m.b_U, outputs
 
 
-def slow_logits(model, circuit, tokens, intervention, donor=None, bank=()):
+def rotated(x, frequencies):
+    """Dimensions i and i + n as a complex number, turned by position times the i-th of n frequencies."""
+    if not (n := len(frequencies)):
+        return x
+    turned = torch.complex(x[:, :n], x[:, n : 2 * n]) * (1j * torch.arange(len(x))[:, None] * frequencies).exp()
+    return torch.cat([turned.real, turned.imag, x[:, 2 * n :]], dim=1)
+
+
+def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), restorer=None):
     """One circuit on one prompt: at each receiver, take every excluded source out and put its replacement in."""
     tokens, edges = torch.as_tensor(tokens), set(circuit.edges)
     restored = {circuit.graph.receivers[index] for index in circuit.restored}
-    intact = run_hooked(model, tokens)[1]
+    intact = run_hooked(model, tokens if restorer is None else restorer)[1]
+    spared = set(circuit.spared.edges if circuit.spared else ())
     if intervention == "resample":
         replacement = run_hooked(model, torch.as_tensor(donor))[1]
     elif intervention == "mean":
@@ -108,8 +113,8 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=()):
 
     def ablate(receiver, stream, live):
         for source, output in live.items():
-            if f"{source}->{receiver}" not in edges:
-                stream = stream - output + (intact if receiver in restored else replacement)[source]
+            if (edge := f"{source}->{receiver}") not in edges:
+                stream = stream - output + (intact if receiver in restored and edge not in spared else replacement)[source]
         return stream
 
     return run_hooked(model, tokens, ablate)[0]

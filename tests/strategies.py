@@ -12,7 +12,7 @@ from recgap_core.engine.run import run_circuits
 from recgap_core.evaluation import INTERVENTIONS
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
-from tests.oracles import random_model
+from tests.oracles import random_model, random_style
 
 seeds = st.integers(0, 10**6)
 interventions = st.sampled_from(INTERVENTIONS)
@@ -58,6 +58,7 @@ def scenes(draw):
         activation=draw(st.sampled_from(["gelu_new", "gelu", None])),
         norm=draw(st.booleans()),
         causal=rng.random() < 0.75,
+        style=random_style(rng),
     )
     length, graph = int(rng.integers(1, 7)), Graph.of(model.config)
     tokens, donors = torch.tensor(rng.integers(13, size=(2, rng.integers(1, 5), length)))
@@ -73,4 +74,5 @@ def scenes(draw):
         replace(base, members=base.members ^ (rng.random(len(base.members)) < share)) for share in (0, 0.05, 0.3)
     ]
     circuits.append(circuits[1].restoring(name for name in graph.receivers if rng.random() < 0.4))
+    circuits.append(circuits[2].restoring((name for name in graph.receivers if rng.random() < 0.7), sparing=base))
     return Scene(model, tokens, donors, bank, int(rng.integers(1, length + 1)), circuits)

@@ -49,42 +49,51 @@ class Sweep:
         It starts from `kept` alone, so a resumed sweep repeats an unbroken one to the last bit.
         """
         self.kept, self.effects, self.n_tests = kept, effects, 0
+        if stage < self.graph.n_stages:
+            prune_nodes = self._prune_heads if self.unit == "head" else self._prune_edges
+            prune_nodes(stage, self.graph.sublayers[stage].nodes[::-1])
+        elif self.unit == "edge":
+            self._begin(stage)
+            self._test_edges(None, len(kept) - 1)
+        return self.n_tests
+
+    def _begin(self, stage: int) -> None:
         for circuit in self.circuits:
-            circuit.rerun(kept, stage)
+            circuit.rerun(self.kept, stage)
         (self.loss,) = self._mean_loss(circuit.scored_stream() for circuit in self.circuits)
-        if stage == self.graph.n_stages:
-            if self.unit == "edge":
-                self._test_edges(None, len(kept) - 1)
-            return self.n_tests
-        nodes = self.graph.sublayers[stage].nodes[::-1]
-        if self.unit == "head":
-            for head in (node for node in nodes if node.head is not None and kept[-1, node.source]):
-                if self._test_whole(head, range(head.receivers.start, head.receivers.stop), effects[-1, head.source :]):
-                    kept[:, head.source] = False
-            return self.n_tests
+
+    def _prune_heads(self, stage: int, nodes: list[Node]) -> None:
+        """A head's effect is noted on its edge to the logits."""
+        if heads := [node for node in nodes if node.head is not None and self.kept[-1, node.source]]:
+            self._begin(stage)
+        for head in heads:
+            self.effects[-1, head.source] = effect = self._test_whole(head, head.ports)
+            self.kept[:, head.source] &= effect >= self.threshold
+
+    def _prune_edges(self, stage: int, nodes: list[Node]) -> None:
+        kept, effects = self.kept, self.effects
         for node in (node for node in nodes if not kept[:, node.source].any()):
             effects[node.receivers][kept[node.receivers]] = np.nan
             kept[node.receivers] = False
-        ports = [(node, node.receivers.start + port) for port in ([0] if nodes[0].head is None else [2, 1, 0]) for node in nodes]
+        if kept[self.graph.sublayers[stage].receivers].any():
+            self._begin(stage)
+        ports = [(node, node.ports[port]) for port in reversed(range(len(nodes[0].ports))) for node in nodes]
         for node, receiver in ports:
-            if node.head is not None and kept[receiver].any():
-                sources = kept[receiver].copy()
-                if self._test_whole(node, [receiver], np.empty(1)):
-                    effects[receiver, sources] = np.nan
+            sources = kept[receiver].copy()
+            if node.head is not None and sources.any() and self._test_whole(node, [receiver]) < self.threshold:
+                effects[receiver, sources] = np.nan
         for node, receiver in ports:
-            self._test_edges(node, receiver)
-        return self.n_tests
+            if kept[receiver].any():
+                self._test_edges(node, receiver)
 
-    def _test_whole(self, node: Node, receivers: Sequence[int], effect: np.ndarray) -> bool:
-        """Test all edges into some receivers at once, and say whether they went."""
+    def _test_whole(self, node: Node, receivers: Sequence[int]) -> float:
+        """Test all edges into some receivers at once, and return their effect."""
         (loss,) = self._try(node, {receiver: np.zeros_like(self.kept[:1]) for receiver in receivers})
-        effect[0] = loss - self.loss
         self.n_tests += 1
-        if loss - self.loss >= self.threshold:
-            return False
-        self.kept[list(receivers)] = False
-        self._accept(0, loss)
-        return True
+        if (effect := loss - self.loss) < self.threshold:
+            self.kept[list(receivers)] = False
+            self._accept(0, loss)
+        return effect
 
     def _test_edges(self, node: Node | None, receiver: int) -> None:
         rows = sum(circuit.rows_per_trial(node) for circuit in self.circuits)

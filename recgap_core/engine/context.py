@@ -37,9 +37,10 @@ def forward(
     for layer in range(model.config.n_layers):
         query, key, value = model.project_all(layer, stream)
         z = visit(stream, model.attend(query, key, value))
-        stream = stream + model.sum_heads(layer, z) + model.b_O[layer]
+        before, stream = stream, stream + model.sum_heads(layer, z) + model.b_O[layer]
         if model.config.activation:
-            stream = stream + visit(stream, model.mlp(layer, stream)[None])[0]
+            read = before if model.config.parallel else stream
+            stream = stream + visit(read, model.mlp(layer, read)[None])[0]
     return stream
 
 
@@ -103,5 +104,5 @@ def zero_context(model: Model, length: int) -> Context:
         streams.append(streams[-1] + bias)
         if model.config.activation:
             outputs.append(bias.new_zeros(1, 1, length, d_model))
-            streams.append(streams[-1])
+            streams.insert(-1, streams[-2 if model.config.parallel else -1])
     return Context(streams, outputs, is_run=False)

@@ -9,7 +9,8 @@ A receiver reads its context's stream plus, for each kept edge, the source's *de
 3. A node is determined by the deltas that it reads. Circuits that agree on those share one *variant* of the node,
    computed once into one *slot* of a table.
 
-A restored edge reads the delta of the intact model, which joins the group as one more circuit.
+A restored receiver also reads the *shift* from the replaced stream to the intact one, and for each edge that is not
+restored, an *undo* slot that takes that source's part of the shift out again.
 """
 
 from collections.abc import Sequence
@@ -22,7 +23,7 @@ from jaxtyping import Bool, Int
 from recgap_core.circuits import Circuit
 from recgap_core.graph import Graph, Node
 
-STREAM_SLOT, INPUT_SLOT, FIRST_NODE_SLOT = 0, 1, 2
+STREAM_SLOT, INPUT_SLOT, SHIFT_SLOT, FIRST_UNDO_SLOT = range(4)
 UNREAD = -1
 Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, padded with UNREAD
 
@@ -50,7 +51,10 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    constants: list[Step]  # these fill the slots from FIRST_NODE_SLOT on, and read no others
+    restores: bool
+    undone: list[int]  # the sources that fill the slots from FIRST_UNDO_SLOT on
+    constants: list[Step]  # these read no slot that depends on the prompt
+    constant_slots: slice
     steps: list[Step]
     logits: Reads
     outcome: Int[np.ndarray, " circuit"]  # each circuit's variant of the logits
@@ -59,25 +63,25 @@ class Plan:
 
 def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
     graph = circuits[0].graph
-    kept = np.stack([*(circuit.kept for circuit in circuits), graph.legal])
-    restored = np.zeros_like(kept)
+    kept = np.stack([circuit.kept for circuit in circuits])
+    restored = np.zeros(kept.shape[:2], dtype=bool)
     for index, circuit in enumerate(circuits):
-        for receiver in circuit.restored:
-            restored[index, receiver] = graph.legal[receiver] & ~kept[index, receiver]
+        restored[index, list(circuit.restored)] = True
     reached = _reached(graph, kept, restored)
     if resampling:
         kept &= reached[:, None]
-    needed, early = _needed(graph, kept, restored)
+    needed, early = _needed(graph, kept)
 
+    undone, extra = _restoring_reads(circuits, restored & _receivers_of(graph, needed))
     slots = np.full(needed.shape, UNREAD, dtype=np.int32)
     slots[:, 0] = INPUT_SLOT
 
     def reads(members: Int[np.ndarray, " member"], receivers: slice) -> Int[np.ndarray, "member port source"]:
-        excluded = np.where(restored[members, receivers], slots[-1], UNREAD)
-        return np.where(kept[members, receivers], slots[members, None], excluded)
+        live = np.where(kept[members, receivers], slots[members, None], UNREAD)
+        return live if extra is None else np.concatenate([live, extra[members, receivers]], axis=2)
 
     plan: dict[bool, list[Step]] = {False: [], True: []}
-    n_slots = FIRST_NODE_SLOT
+    n_slots = first_constant = SHIFT_SLOT if extra is None else FIRST_UNDO_SLOT + len(undone)
     for varies, steps in plan.items():
         wanted = needed & (reached == varies)
         for node in compress(graph.nodes, wanted[:, 1:].any(axis=0)):
@@ -91,56 +95,66 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
             slots[members, node.source] = n_slots + variants
             n_slots += len(picks)
     logits, outcome = _distinct(reads(np.arange(len(circuits)), slice(-1, None))[:, 0])
-    return Plan(plan[False], plan[True], logits, outcome, n_slots)
+    constant_slots = slice(first_constant, first_constant + sum(step.n_variants for step in plan[False]))
+    return Plan(extra is not None, undone, plan[False], constant_slots, plan[True], logits, outcome, n_slots)
+
+
+def _restoring_reads(
+    circuits: Sequence[Circuit], restored: Bool[np.ndarray, "circuit receiver"]
+) -> tuple[list[int], Int[np.ndarray, "circuit receiver slot"] | None]:
+    """The sources that need an undo slot, and the further slots that each receiver reads."""
+    if not restored.any():
+        return [], None
+    undoes = np.stack([circuit.unrestored for circuit in circuits]) & restored[..., None]
+    undone = np.flatnonzero(undoes.any(axis=(0, 1)))
+    wanted = np.concatenate([restored[..., None], undoes[..., undone]], axis=2)
+    return undone.tolist(), np.where(wanted, np.arange(SHIFT_SLOT, FIRST_UNDO_SLOT + len(undone), dtype=np.int32), UNREAD)
 
 
 def liveness(
     graph: Graph, kept: Bool[np.ndarray, "receiver source"]
-) -> tuple[Bool[np.ndarray, " source"], Bool[np.ndarray, " source"], Bool[np.ndarray, " source"]]:
-    """One circuit's sources that the input reaches, that reach the logits, and that reach them through a key or value."""
-    both = np.stack([kept, graph.legal])
-    needed, early = _needed(graph, both, np.zeros_like(both))
-    return _reached(graph, both, np.zeros_like(both))[0], needed[0], early[0]
+) -> tuple[Bool[np.ndarray, " source"], Bool[np.ndarray, " source"]]:
+    """One circuit's sources that reach the logits, and those that reach them through a key or a value."""
+    (needed,), (early,) = _needed(graph, kept[None])
+    return needed, early
 
 
 def connected_size(circuit: Circuit) -> int:
     """How many of a circuit's components lie on a path from the input to the logits."""
     if circuit.unit == "head":  # a kept head reads the input and writes to the logits
         return circuit.size
-    kept = circuit.kept
-    reached, needed, _ = liveness(circuit.graph, kept)
-    for node in circuit.graph.nodes:
-        kept[node.receivers] &= needed[node.source]
-    return int(np.count_nonzero(kept & reached))
+    graph, kept = circuit.graph, circuit.kept[None]
+    reached = _reached(graph, kept, np.zeros_like(kept[..., 0]))
+    return int(np.count_nonzero(kept & reached & _receivers_of(graph, _needed(graph, kept)[0])[..., None]))
+
+
+def _receivers_of(graph: Graph, sources: Bool[np.ndarray, "circuit source"]) -> Bool[np.ndarray, "circuit receiver"]:
+    """The receivers of the marked nodes, and the logits."""
+    owners = [node.source for node in graph.nodes for _ in node.ports]
+    return np.pad(sources[:, owners], ((0, 0), (0, 1)), constant_values=True)
 
 
 def _reached(
-    graph: Graph,
-    kept: Bool[np.ndarray, "circuit receiver source"],
-    restored: Bool[np.ndarray, "circuit receiver source"],
+    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver"]
 ) -> Bool[np.ndarray, "circuit source"]:
     """The sources that anything of the recipient's prompt reaches."""
     reached = np.zeros_like(kept[:, 0])
     reached[:, 0] = True
     for node in graph.nodes:
-        carrying = kept[:, node.receivers] & reached[:, None] | restored[:, node.receivers]
-        reached[:, node.source] = carrying.any(axis=(1, 2))
+        carrying = (kept[:, node.receivers] & reached[:, None]).any(axis=(1, 2))
+        reached[:, node.source] = carrying | restored[:, node.receivers].any(axis=1)
     return reached
 
 
 def _needed(
-    graph: Graph,
-    kept: Bool[np.ndarray, "circuit receiver source"],
-    restored: Bool[np.ndarray, "circuit receiver source"],
+    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"]
 ) -> tuple[Bool[np.ndarray, "circuit source"], Bool[np.ndarray, "circuit source"]]:
     """The sources that are needed at the scored positions, and those that are needed before them too."""
-    needed, early = np.zeros_like(kept[:, 0]), np.zeros_like(kept[:, 0])
+    needed, early = kept[:, -1].copy(), np.zeros_like(kept[:, 0])
 
     def demand(sources: Bool[np.ndarray, "circuit source"], by: Bool[np.ndarray, " circuit"], receivers: slice) -> None:
         sources |= kept[:, receivers].any(axis=1) & by[:, None]
-        sources[-1] |= restored[by, receivers].any(axis=(0, 1))
 
-    demand(needed, np.arange(len(kept)) < len(kept) - 1, slice(-1, None))
     for node in reversed(graph.nodes):
         if needed[:, node.source].any():
             demand(needed, needed[:, node.source], node.receivers)

@@ -13,11 +13,12 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.circuits import Circuit
-from recgap_core.engine.context import Context
+from recgap_core.engine.context import Context, record
 from recgap_core.engine.mixing import Mixer
-from recgap_core.engine.plan import FIRST_NODE_SLOT, INPUT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
+from recgap_core.engine.plan import FIRST_UNDO_SLOT, INPUT_SLOT, SHIFT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
 from recgap_core.engine.stages import Past, Stage, stages_of
 from recgap_core.engine.threads import n_workers_for, side_by_side
+from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
@@ -33,18 +34,23 @@ def run_circuits(
     context: Context,
     n_scored: int,
     *,
+    intact: Context | None = None,
     batch_size: int | None = None,
     progress: Callable[[int], object] = lambda n_runs: None,
 ) -> Float[Tensor, "circuit prompt scored d_model"]:
     """The stream that each circuit's logits read at the last `n_scored` positions of equally long prompts.
 
-    `batch_size` is the number of prompts that run together; by default, as many as the table holds.
+    `intact` is the run that restored edges read, by default that on `tokens`. `batch_size` is the number of prompts that run
+    together; by default, as many as the table holds.
     """
     n_prompts, length = tokens.shape
     context = context.select(slice(None), slice(length))
     scored_from = length - n_scored if model.config.causal else 0
     input_deltas = model.embed(tokens) - context.streams[0]
-    shared = shared_prefix(input_deltas[:, :scored_from], context.streams[0][:, :scored_from])
+    if intact is None and any(circuit.restored for circuit in circuits):
+        intact = record(model, tokens)
+    embeddings = [input_deltas, *(run.streams[0] for run in (context, intact) if run)]
+    shared = shared_prefix(*(rows[:, :scored_from] for rows in embeddings))
     segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
     slot_floats = _longest(segments) * model.config.d_model
 
@@ -55,7 +61,7 @@ def run_circuits(
         n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
         in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
-        for prompts, batch in _execute(model, plan, input_deltas, context, segments, in_flight, n_workers):
+        for prompts, batch in _execute(model, plan, input_deltas, context, intact, segments, in_flight, n_workers):
             streams[:, prompts] = batch[:, :, -n_scored:]
             progress(len(plan.outcome) * batch.shape[1])
         results.append(streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device)))
@@ -78,6 +84,7 @@ def _execute(
     plan: Plan,
     input_deltas: Float[Tensor, "prompt pos d_model"],
     context: Context,
+    intact: Context | None,
     segments: tuple[slice, slice, slice],
     batch_size: int,
     n_workers: int,
@@ -86,7 +93,6 @@ def _execute(
     read_logits = Mixer([plan.logits], input_deltas)
     table_floats = plan.n_slots * batch_size * _longest(segments) * model.config.d_model
     idle_memory = [zeros(table_floats, input_deltas) for _ in range(n_workers)]
-    constant_slots = slice(FIRST_NODE_SLOT, FIRST_NODE_SLOT + sum(step.n_variants for step in plan.constants))
     constants: dict[int, Tensor] = {}  # by segment
 
     def by_segment(steps: list[Step]) -> dict[int, list[Stage]]:
@@ -99,16 +105,25 @@ def _execute(
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
         table[INPUT_SLOT] = inputs
         if segment in constants:
-            table[constant_slots] = constants[segment]
+            table[plan.constant_slots] = constants[segment]
+        restoring = intact.select(prompts, segments[segment]) if intact and plan.restores else None
+        if restoring:
+            _write_undo_slots(model, plan.undone, replaced, restoring, table[FIRST_UNDO_SLOT:])
+
+        def enter(stage: int) -> None:
+            table[STREAM_SLOT] = replaced.streams[stage]
+            if restoring:
+                torch.sub(restoring.streams[stage], replaced.streams[stage], out=table[SHIFT_SLOT])
+
         for stage in stages:
-            table[STREAM_SLOT] = replaced.streams[stage.index]
+            enter(stage.index)
             stage.run(model, table, replaced.outputs[stage.index], past)
-        table[STREAM_SLOT] = replaced.streams[-1]
+        enter(-1)
         return table
 
     past: Past = {}
     for segment, stages in by_segment(plan.constants).items():
-        constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[constant_slots].clone()
+        constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[plan.constant_slots].clone()
     varying, prefix = by_segment(plan.steps), Past()
     if SHARED in varying:
         run(varying[SHARED], slice(1), SHARED, prefix, idle_memory[0])
@@ -124,6 +139,20 @@ def _execute(
 
     batches = [slice(start, start + batch_size) for start in range(0, len(input_deltas), batch_size)]
     return side_by_side(run_batch, batches, n_workers)
+
+
+def _write_undo_slots(
+    model: Model, sources: list[int], replaced: Context, intact: Context, slots: Float[Tensor, "slot prompt pos d_model"]
+) -> None:
+    """Each source's replacement less its intact output."""
+    nodes = Graph.of(model.config).nodes
+    for source, slot in zip(sources, slots, strict=False):
+        if source == 0:
+            torch.sub(replaced.streams[0], intact.streams[0], out=slot)
+            continue
+        node = nodes[source - 1]
+        change = replaced.outputs[node.stage][node.head or 0] - intact.outputs[node.stage][node.head or 0]
+        slot.copy_(change if node.head is None else change @ model.W_O[node.layer, node.head])
 
 
 def shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:

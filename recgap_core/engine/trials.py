@@ -28,12 +28,12 @@ class LiveCircuit:
     def rerun(self, kept: Bool[np.ndarray, "receiver source"], from_stage: int) -> None:
         """Take on a circuit that differs from the last only in the receivers of `from_stage` and later."""
         self.kept = kept  # the caller goes on removing edges from it, and calls `accept` when it does
-        _, needed, self.early = liveness(self.run.graph, kept)
+        needed, self.early = liveness(self.run.graph, kept)
         self.live = [node for node in compress(self.run.graph.nodes, needed[1:]) if node.stage >= from_stage]
         self._tried: Node | None = None
         self._fixed: dict[int, tuple[Tensor, list[int]]] = {}
         for node in self.live:
-            self.deltas[node.source] = self._output(node, [self._port(node, row, {}) for row in _receivers(node)])
+            self.deltas[node.source] = self._output(node, [self._port(node, row, {}) for row in node.ports])
         self._fixed.clear()
 
     def scored_stream(self) -> Float[Tensor, "1 prompt scored d_model"]:
@@ -53,7 +53,7 @@ class LiveCircuit:
         if node is None:
             return self._input(None, -1, *reads.values())
         ports = []
-        for receiver in _receivers(node):
+        for receiver in node.ports:
             if receiver in reads:
                 self._fixed.pop(receiver, None)
                 ports.append(self._project(node, receiver, self._input(node, receiver, reads[receiver])))
@@ -62,7 +62,7 @@ class LiveCircuit:
         changed = self._changed = {node.source: self._output(node, ports)}
         for later in self.live:
             if later.stage > node.stage and self.kept[later.receivers, list(changed)].any():
-                changed[later.source] = self._output(later, [self._port(later, r, changed) for r in _receivers(later)])
+                changed[later.source] = self._output(later, [self._port(later, r, changed) for r in later.ports])
         return self._port(None, -1, changed)
 
     def accept(self, trial: int) -> None:
@@ -103,10 +103,6 @@ class LiveCircuit:
             return self.run.mlp_deltas(node.stage, node.layer, *ports)
         z = self.run.z_deltas(node.stage, node.layer, slice(node.head, node.head + 1), *ports)
         return z @ self.run.model.W_O[node.layer, node.head]
-
-
-def _receivers(node: Node) -> range:
-    return range(node.receivers.start, node.receivers.stop)
 
 
 def _sum(stream: Float[Tensor, "1 prompt pos d_model"], deltas: Iterable[Tensor]) -> Tensor:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +64,16 @@ def read_settings(path: Path, required: Sequence[str]) -> dict[str, Any]:
 
 def read_tokenizer(path: Path) -> Tokenizer:
     try:
-        tokenizer = Tokenizer.from_file(str(path))
+        return plain_tokenizer(Tokenizer.from_file(str(path)))
     except Exception as error:  # the only type that the library raises
         raise RecgapError(f"{path} is not a tokenizer: {first_line(error)}") from error
+
+
+def plain_tokenizer(tokenizer: Tokenizer) -> Tokenizer:
     tokenizer.no_padding()  # a saved tokenizer remembers both, and either would change prompts silently
     tokenizer.no_truncation()
     return tokenizer
+
+
+def decoder(tokenizer: Tokenizer) -> Callable[[list[int]], str]:
+    return partial(tokenizer.decode, skip_special_tokens=False)

@@ -26,7 +26,7 @@ def gelu_tanh(x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
     return x
 
 
-ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "gelu_new": gelu_tanh, "relu": F.relu}
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {"gelu": F.gelu, "gelu_new": gelu_tanh, "gelu_fast": gelu_tanh, "gelu_pytorch_tanh": gelu_tanh, "relu": F.relu, "silu": F.silu}
 
 
 def attend(
@@ -48,3 +48,10 @@ def after(
 ) -> Float[Tensor, "variant prompt past+pos d_head"]:
     """Keys or values, with those of the earlier positions in front."""
     return torch.cat([before.expand(*now.shape[:2], -1, -1), now], dim=2)
+
+
+def rotate(x: Float[Tensor, "*batch pos d_head"], angles: Float[Tensor, "pos n"]) -> Float[Tensor, "*batch pos d_head"]:
+    """Rotary positions as GPT-NeoX and Llama have them: dimension i pairs with i + n, and those past 2n stay."""
+    n, cos, sin = angles.shape[1], angles.cos(), angles.sin()
+    first, second = x[..., :n], x[..., n : 2 * n]
+    return torch.cat([first * cos - second * sin, second * cos + first * sin, x[..., 2 * n :]], dim=-1)

@@ -1,7 +1,7 @@
 """A transformer as plain tensors, with the arithmetic of its blocks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 
 import torch
@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.models.affine import Affine
-from recgap_core.models.kernels import ACTIVATIONS, attend
+from recgap_core.models.kernels import ACTIVATIONS, attend, rotate
 
 VOCAB_TILE = 3072
 
@@ -26,16 +26,19 @@ class Config:
     activation: str | None  # None: attention only
     norm_eps: float | None  # None: no norms
     causal: bool = True
+    parallel: bool = False  # a layer's MLP reads the same stream as its heads
+    gated: bool = False  # the activation of the first half of `W_in`'s outputs multiplies the second half
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
     """Assumes TransformerLens's default processing, which folds the norms' weights and centres what is written to
-    the residual stream. A layer norm is then only a division by the root mean square."""
+    the residual stream. A layer norm is then only a division by the root mean square. Under grouped-query
+    attention, each head has its own copy of its group's keys and values."""
 
     config: Config
     W_E: Float[Tensor, "vocab d_model"]
-    W_pos: Float[Tensor, "n_ctx d_model"]
+    W_pos: Float[Tensor, "n_ctx d_model"]  # no rows if positions are rotary
     W_QKV: Float[Tensor, "layer 3 head d_head d_model"]
     b_QKV: Float[Tensor, "layer 3 head d_head"]
     W_O: Float[Tensor, "layer head d_head d_model"]
@@ -46,6 +49,7 @@ class Model:
     b_out: Float[Tensor, "layer d_model"]
     W_U: Float[Tensor, "vocab_out d_model"]
     b_U: Float[Tensor, " vocab_out"]
+    rotary: Float[Tensor, " frequency"] = field(default_factory=lambda: torch.empty(0))
 
     @classmethod
     def from_lens(cls, config: Config, state: Mapping[str, Tensor]) -> "Model":
@@ -62,17 +66,20 @@ class Model:
                 torch.stack([weight.t() for weight in layers(f"mlp.{name}")]) if config.activation else torch.empty(0)
             )
 
+        def mlp_in(name: str) -> Tensor:
+            return torch.cat([mlp(f"{name}_gate"), mlp(f"{name}_in")], dim=1) if config.gated else mlp(f"{name}_in")
+
         with torch.no_grad():
             return cls(
                 config,
                 W_E=state["embed.W_E"].detach(),
-                W_pos=state["pos_embed.W_pos"].detach(),
+                W_pos=state.get("pos_embed.W_pos", torch.empty(0)).detach(),
                 W_QKV=torch.stack([weight.mT for weight in ports("W")]),
                 b_QKV=torch.stack(ports("b")),
                 W_O=torch.stack(layers("attn.W_O")),
                 b_O=torch.stack(layers("attn.b_O")),
-                W_in=mlp("W_in"),
-                b_in=mlp("b_in"),
+                W_in=mlp_in("W"),
+                b_in=mlp_in("b"),
                 W_out=mlp("W_out"),
                 b_out=mlp("b_out"),
                 W_U=state["unembed.W_U"].detach().T.contiguous(),
@@ -80,7 +87,7 @@ class Model:
             )
 
     def weights(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self)[1:]}
+        return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
 
     def to(self, target: torch.device | torch.dtype | str) -> "Model":
         return Model(self.config, **{name: weight.to(target) for name, weight in self.weights().items()})
@@ -90,7 +97,8 @@ class Model:
         return self.W_E.device
 
     def embed(self, tokens: Int[Tensor, "prompt pos"]) -> Float[Tensor, "prompt pos d_model"]:
-        return F.embedding(tokens, self.W_E) + self.W_pos[: tokens.shape[1]]
+        embedded = F.embedding(tokens, self.W_E)
+        return embedded + self.W_pos[: tokens.shape[1]] if len(self.W_pos) else embedded
 
     def normalize(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         return stream if self.config.norm_eps is None else stream * self.norm_scale(stream)
@@ -122,6 +130,9 @@ class Model:
         value: Float[Tensor, "*batch key d_head"],
     ) -> Float[Tensor, "*batch query d_head"]:
         """The keys start at the first position, and the queries are the last ones."""
+        if len(self.rotary):
+            angles = torch.arange(key.shape[-2], device=key.device)[:, None] * self.rotary
+            query, key = rotate(query, angles[-query.shape[-2] :]), rotate(key, angles)
         return attend(query, key, value, self.config.causal)
 
     def sum_heads(self, layer: int, z: Float[Tensor, "head prompt pos d_head"]) -> Float[Tensor, "prompt pos d_model"]:
@@ -129,8 +140,11 @@ class Model:
 
     def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         expand, contract = self._mlp_maps[layer]
-        hidden = ACTIVATIONS[str(self.config.activation)](expand(self.normalize(stream).flatten(0, -2)))
-        return contract(hidden).view(stream.shape)
+        activate, hidden = ACTIVATIONS[str(self.config.activation)], expand(self.normalize(stream).flatten(0, -2))
+        if self.config.gated:
+            gate, hidden = hidden.chunk(2, dim=1)
+            return contract(activate(gate.contiguous()) * hidden).view(stream.shape)
+        return contract(activate(hidden)).view(stream.shape)
 
     def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
         return F.linear(self.normalize(stream), self.W_U, self.b_U)

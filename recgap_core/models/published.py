@@ -47,8 +47,7 @@ def _advice(task: str) -> str:
 
 
 def _read(path: Path, config: Config) -> Model:
-    from transformer_lens.config import TransformerBridgeConfig  # takes seconds to import
-    from transformer_lens.weight_processing import ProcessWeights
+    from recgap_core.models.lens import processed
 
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
@@ -56,20 +55,11 @@ def _read(path: Path, config: Config) -> Model:
         raise RecgapError(f"{path} is damaged, or holds more than tensors ({type(error).__name__})") from error
     try:
         state = {name: tensor.float() for name, tensor in state.items() if not name.endswith((".mask", ".IGNORE"))}
-        n_heads, d_model, d_head = state["blocks.0.attn.W_Q"].shape
+        n_heads, d_model, _ = state["blocks.0.attn.W_Q"].shape
         n_layers = len({name.split(".")[1] for name in state if name.startswith("blocks.")})
         if (n_layers, n_heads, d_model) != (config.n_layers, config.n_heads, config.d_model):
             raise ValueError(f"it has {n_layers} layers, {n_heads} heads and width {d_model}")
         state.setdefault("unembed.b_U", torch.zeros(state["unembed.W_U"].shape[1]))
-        settings = TransformerBridgeConfig(
-            d_model=d_model,
-            d_head=d_head,
-            n_heads=n_heads,
-            n_layers=n_layers,
-            n_ctx=config.n_ctx,
-            attn_only=config.activation is None,
-            normalization_type=None if config.norm_eps is None else "LN",
-        )
-        return Model.from_lens(config, ProcessWeights.process_weights(state, settings))
+        return processed(config, state)
     except (AttributeError, KeyError, RuntimeError, ValueError) as error:
         raise RecgapError(f"{path} is not in the published layout: {first_line(error)}") from error

@@ -21,9 +21,10 @@ PANELS = {"replica": REPLICA_PANEL, "published": PANEL}
 class Profile:
     n_prompts: int  # in each split
     n_seeds: int
+    thorough: bool = True  # otherwise discovery gets a token budget
 
 
-PROFILES = {"paper": Profile(n_prompts=100, n_seeds=10), "quick": Profile(n_prompts=10, n_seeds=3)}
+PROFILES = {"paper": Profile(n_prompts=100, n_seeds=10), "quick": Profile(n_prompts=10, n_seeds=3, thorough=False)}
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from recgap_core.errors import RecgapError
+from recgap_core.models.checkpoint import decoder
 from recgap_core.models.published import open_attn_only
 from recgap_core.models.saved import open_replica
 from recgap_core.prompts import Answers
@@ -29,10 +30,7 @@ def docstring_task(name: str, n_prompts: int, weights_dir: Path | None) -> Task:
         open_attn_only(weights_dir) if name == "docstring" else (open_replica(name), word_tokenizer())
     )
     sample = docstring_sampler(tokenizer)
-
-    def decode(tokens: list[int]) -> str:
-        return tokenizer.decode(tokens, skip_special_tokens=False)
-
+    decode = decoder(tokenizer)
     splits, reference = (
         draw_splits("docstring", sample, n_prompts),
         published_reference("docstring", checkpoint.name, checkpoint.config),

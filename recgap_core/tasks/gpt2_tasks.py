@@ -8,18 +8,16 @@ import numpy as np
 from jaxtyping import Int
 from tokenizers import Tokenizer
 
-from recgap_core.models.gpt2 import open_gpt2
+from recgap_core.models.checkpoint import decoder
+from recgap_core.pretrained import open_model
 from recgap_core.prompts import Answers
 from recgap_core.tasks.task import WORDS, Sampler, Task, draw_splits, first_is_correct, one_of, published_reference
 
 
 def gpt2_task(name: str, n_prompts: int) -> Task:
-    checkpoint, tokenizer, _ = open_gpt2()
-    splits = draw_splits(name, SAMPLERS[name](tokenizer), n_prompts)
-
-    def decode(tokens: list[int]) -> str:
-        return tokenizer.decode(tokens, skip_special_tokens=False)
-
+    gpt2 = open_model("gpt2")
+    checkpoint, decode = gpt2.checkpoint, decoder(gpt2.tokenizer)
+    splits = draw_splits(name, SAMPLERS[name](gpt2.tokenizer), n_prompts)
     return Task(name, checkpoint, splits, published_reference(name, checkpoint.name, checkpoint.config), decode, decode)
 
 

@@ -9,7 +9,7 @@ from recgap_core.engine.run import run_circuits
 from recgap_core.tasks.cases import CASES
 from recgap_core.tasks.causal import run_program
 from recgap_core.tasks.interpbench import Encoding
-from tests.oracles import Hooked, run_hooked
+from tests.oracles import run_hooked
 
 # Each case's function, number of classes and circuit nodes, as InterpBench publishes them.
 PUBLISHED = {
@@ -55,7 +55,6 @@ def test_edge_level_reference_is_node_level_ablation(number):
     tokens, donors = torch.tensor(prompts.tokens), torch.tensor(prompts.donors[:, 0])
     ours = model.logits(run_circuits(model, [task.reference], tokens, record(model, donors), 9))[0]
     for prompt, donor, logits in zip(tokens, donors, ours, strict=True):
-        hooked, donated = Hooked(model), run_hooked(model, donor)[1]
-        for name in donated.keys() - {"input", *PUBLISHED[number][2].split()}:
-            hooked.point(hooked.sources, name).register_forward_hook(lambda *_, output=donated[name]: output)
-        assert_close(logits, hooked(prompt)[1:])
+        donated, live = run_hooked(model, donor)[1], {"input", *PUBLISHED[number][2].split()}
+        patch = {name: output for name, output in donated.items() if name not in live}.get
+        assert_close(logits, run_hooked(model, prompt, patch=patch)[0][1:])

@@ -1,0 +1,68 @@
+"""Section 4's experiment: each method's circuits at the reference's size."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from recgap_core.circuits import Circuit
+from recgap_core.discovering import obtain
+from recgap_core.discovery.methods import METHODS
+from recgap_core.discovery.runs import Discovery, Run
+from recgap_core.report.experiments import ranking_scores, reference_of
+from recgap_core.report.settings import Profile, Settings
+from recgap_core.stable import random_stream
+from recgap_core.tasks.task import Task
+
+# What the book spends on a discovery run, where that is not the method's default. ACDC's threshold is where its search
+# starts: on GPT-2 a sweep takes minutes, so it starts near where trial sweeps gave the reference's size.
+BUDGETS: dict[tuple[str, str], dict[str, Any]] = {
+    ("gpt2", "eap"): {"n_prompts": 24},
+    ("gpt2", "eap-ig"): {"n_prompts": 24},
+    ("gpt2", "edge-sp"): {"n_prompts": 30, "steps": 70, "batch_size": 3, "learning_rate": 0.4, "penalty": 3.0},
+    ("ioi", "acdc"): {"n_prompts": 3, "threshold": 4e-4, "tolerance": 0.2},
+    ("greater-than", "acdc"): {"n_prompts": 2, "threshold": 1e-3, "tolerance": 0.2},
+    ("acronym", "acdc"): {"n_prompts": 6, "threshold": 0.04, "tolerance": 0.15},
+    ("small", "acdc"): {"n_prompts": 12, "threshold": 1e-4},
+    ("small", "edge-sp"): {"batch_size": 10},
+}
+TOKEN_BUDGETS: dict[str, dict[str, Any]] = {
+    "eap": {"n_prompts": 4},
+    "eap-ig": {"n_prompts": 4},
+    "acdc": {"n_prompts": 2, "tolerance": 0.5},
+    "edge-sp": {"n_prompts": 4, "steps": 10, "learning_rate": 1.0},
+}
+SLOW_RUNS = {("ioi", "acdc"), ("greater-than", "acdc")}  # these get half the seeds, or none on a token budget
+
+
+def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[Run]:
+    """A run for each of the profile's seeds, on the book's budget but for `changes`."""
+    family = "gpt2" if task.checkpoint.name == "gpt2" else "small"
+    budget = BUDGETS.get((task.name, method)) or BUDGETS.get((family, method), {})
+    budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method]) | changes
+    n_seeds = profile.n_seeds // 2 * profile.thorough if (task.name, method) in SLOW_RUNS else profile.n_seeds
+    return [Run.of(task, method, seed=seed, **budget) for seed in range(n_seeds)]
+
+
+def discoveries(task: Task, settings: Settings, methods: Sequence[str] = tuple(METHODS)) -> list[Discovery]:
+    runs = [run for method in methods for run in runs_of(task, method, settings.profile)]
+    return [obtain(run, settings.store, settings.device) for run in runs]
+
+
+def discovery_scores(task: Task, found: Sequence[Discovery], settings: Settings) -> pd.DataFrame:
+    """For each `method`, the scores of the reference and of the method's distinct circuits."""
+    reference = reference_of(task)
+    scores = ranking_scores([reference, *(each.circuit for each in found)], task, settings)
+    pools: dict[str, dict[str, str]] = {}
+    for each in found:
+        pool = pools.setdefault(each.settings["method"], {reference.key: reference.name})
+        pool.setdefault(each.circuit.key, each.circuit.name)
+    return pd.concat(scores[scores["circuit"].isin(pool.values())].assign(method=name) for name, pool in pools.items())
+
+
+def random_circuits(task: Task, n_circuits: int) -> list[Circuit]:
+    """Of the reference's size, drawn uniformly."""
+    reference = reference_of(task)
+    shuffled = (random_stream("random circuit", seed).permutation(reference.members) for seed in range(n_circuits))
+    return [replace(reference, name=f"random_s{seed}", members=members) for seed, members in enumerate(shuffled)]
