@@ -6,14 +6,18 @@ from typing import Any
 # Resolved on first use: importing torch takes seconds, and `recgap --help` should not.
 _HOMES = {
     "Circuit": "circuits",
+    "Discovery": "discovery.runs",
     "RecgapError": "errors",
     "Task": "tasks.task",
+    "audit": "api",
     "controlled_edits": "edits",
     "discover": "api",
+    "export_eap_ig": "api",
     "load_circuit": "api",
     "load_task": "tasks",
     "misranking": "ranking",
     "pairs": "ranking",
+    "restore": "api",
     "score": "api",
     "task_from_prompts": "tasks.own",
 }

@@ -4,22 +4,34 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from recgap_core.circuits import Circuit, read_circuit
+from recgap_core.circuits import Circuit
 from recgap_core.discovering import obtain
 from recgap_core.discovery.runs import Discovery, Run
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import RecgapError, known_names, require_count, require_known
 from recgap_core.evaluation import INTERVENTIONS
-from recgap_core.scoring import gather, prompt_table, summary_table
+from recgap_core.execution import Executor
+from recgap_core.formats import eap_ig
+from recgap_core.formats.listing import from_names
+from recgap_core.formats.reading import read_circuit
+from recgap_core.ranking import SCORES
+from recgap_core.restoration import ATTEMPTS, LEVELS, Case, search
+from recgap_core.scoring import gather, measurer, prompt_table, summary_table
 from recgap_core.store import Store
 from recgap_core.tasks import load_task
+from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
 
+if TYPE_CHECKING:
+    from recgap_core.auditing.page import Audit
+
 SCORED_SPLITS = ("validation", "test")
-CircuitLike = Circuit | str | Path
+CircuitLike = Circuit | Discovery | str | Path
 Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike | Sequence[str]]
+Folder = Store | str | Path | None
 
 
 def score(
@@ -29,28 +41,26 @@ def score(
     interventions: str | Sequence[str] = INTERVENTIONS,
     splits: str | Sequence[str] = SCORED_SPLITS,
     per_prompt: bool = False,
-    store: Store | str | Path | None = None,
-    device: str = "cpu",
+    size: int | None = None,
+    ranking: str | None = None,
+    store: Folder = None,
+    device: str = "auto",
+    scheduler: str | None = None,
 ) -> pd.DataFrame:
     """KL, LD, PD and Q of some circuits: a row for each circuit, intervention and split.
 
     A circuit is a `Circuit`, a file, or the word "reference". A mapping gives them names, and may also hold lists of
     edges or heads. With `per_prompt` there is a row for each prompt and donor. Results are kept in `store`, a folder,
-    by default in the user's cache.
+    by default in the user's cache. `size` and `ranking` are as for `load_circuit`.
     """
-    task = load_task(task) if isinstance(task, str) else task
+    task = _task(task)
     conditions = list(
-        product(_names("split", splits, SCORED_SPLITS), _names("intervention", interventions, INTERVENTIONS))
+        product(known_names("split", splits, SCORED_SPLITS), known_names("intervention", interventions, INTERVENTIONS))
     )
     if not any(task.splits[split] for split, _ in conditions):
         raise RecgapError(f"{task.name} has no prompts in the split {conditions[0][0]!r}")
-    if isinstance(circuits, Mapping):
-        loaded = [replace(load_circuit(circuit, task), name=name) for name, circuit in circuits.items()]
-    else:
-        loaded = [
-            load_circuit(circuit, task) for circuit in ([circuits] if isinstance(circuits, CircuitLike) else circuits)
-        ]
-    results = gather(task, loaded, conditions, Store.of(store), device)
+    loaded = _circuits(circuits, task, size, ranking)
+    results = gather(task, loaded, conditions, Store.of(store), Executor(device, scheduler))
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
 
 
@@ -60,34 +70,126 @@ def discover(
     *,
     size: int | None = None,
     seed: int = 0,
-    store: Store | str | Path | None = None,
-    device: str = "cpu",
+    store: Folder = None,
+    device: str = "auto",
+    scheduler: str | None = None,
     **settings: object,
 ) -> Discovery:
     """A circuit of exactly `size` components, by default the reference's number, by eap, eap-ig, acdc or edge-sp.
 
     The seed draws the discovery prompts, their donors and any noise. `settings` override the method's defaults.
     """
-    task = load_task(task) if isinstance(task, str) else task
-    return obtain(Run.of(task, method, size, seed, **settings), Store.of(store), device)
+    run = Run.of(_task(task), method, size, seed, **settings)
+    return obtain([run], Store.of(store), Executor(device, scheduler))[0]
 
 
-def load_circuit(circuit: CircuitLike | Sequence[str], task: Task) -> Circuit:
-    """A circuit of the task's model, from a file, the word "reference", or a list of edges or of heads."""
-    if isinstance(circuit, Circuit):
-        return circuit
+def restore(
+    better: CircuitLike,
+    worse: CircuitLike,
+    task: Task | str,
+    *,
+    intervention: str = "resample",
+    metric: str = "kl",
+    levels: Sequence[int] = LEVELS,
+    attempts: int = ATTEMPTS,
+    seed: int = 0,
+    store: Folder = None,
+    device: str = "auto",
+    scheduler: str | None = None,
+) -> pd.DataFrame:
+    """Search for intact context under which a score prefers `better`: a row for each level, in percent of receivers."""
+    require_known("intervention", intervention, INTERVENTIONS)
+    require_known("metric", metric, SCORES)
+    task, levels = _task(task), _levels(levels)
+    if metric != "kl" and not all(prompts.answers for prompts in task.splits["validation"]):
+        raise RecgapError(f"{metric.upper()} needs the columns 'correct' and 'incorrect'")
+    case = Case(
+        load_circuit(better, task), load_circuit(worse, task), intervention, metric, require_count("seed", seed, 0)
+    )
+    measure = measurer(task, Store.of(store), Executor(device, scheduler))
+    return search([case], measure, levels, require_count("attempts", attempts)).drop(columns="case")
+
+
+def audit(
+    circuits: Circuits,
+    task: Task | str | None = None,
+    *,
+    model: str | Path | Any = None,
+    prompts: str | Path | pd.DataFrame | None = None,
+    out: str | Path | None = None,
+    size: int | None = None,
+    ranking: str | None = None,
+    interventions: str | Sequence[str] = INTERVENTIONS,
+    levels: Sequence[int] = (80,),
+    attempts: int = 1,
+    store: Folder = None,
+    device: str = "auto",
+    scheduler: str | None = None,
+) -> "Audit":
+    """Which circuits behave better, and which scores say otherwise? On a task, or on a `model` and its `prompts`.
+
+    The folder `out` gets the page and the CSVs as soon as there are verdicts, and again after restoration, which makes
+    `attempts` at each of the `levels`.
+    """
+    from recgap_core.auditing.page import prepare_folder  # matplotlib takes a while to import
+    from recgap_core.auditing.run import audits
+
+    options = known_names("intervention", interventions, INTERVENTIONS), _levels(levels)
+    require_count("attempts", attempts, 0)
+    if task is None and model is not None and prompts is not None:
+        task = task_from_prompts(model, prompts)
+    elif task is None or model is not None or prompts is not None:
+        raise RecgapError("give either a task, or a model and prompts")
+    task = _task(task)
+    loaded = _circuits(circuits, task, size, ranking)
+    if out:
+        prepare_folder(Path(out))
+    for result in audits(task, loaded, *options, attempts, Store.of(store), Executor(device, scheduler)):
+        if out:
+            result.save(out)
+    return result
+
+
+def load_circuit(
+    circuit: CircuitLike | Sequence[str], task: Task, *, size: int | None = None, ranking: str | None = None
+) -> Circuit:
+    """A circuit of the task's model, from a file, the word "reference", or a list of edges or of heads.
+
+    With a `size`, a file that has scores gives its strongest components, by the "absolute" or the "signed" `ranking`.
+    """
+    if isinstance(circuit, Circuit | Discovery):
+        return circuit if isinstance(circuit, Circuit) else circuit.circuit
     if circuit == "reference":
         if task.reference is None:
             raise RecgapError("only a built-in task has a reference circuit")
         return task.reference
     if isinstance(circuit, str | Path):
-        return read_circuit(Path(circuit), task.checkpoint.name, task.graph)
-    are_heads = len(circuit) > 0 and not any("->" in component for component in circuit)
-    return Circuit.of("circuit", task.checkpoint.name, task.graph, circuit, "head" if are_heads else "edge")
+        return read_circuit(Path(circuit).expanduser(), task.checkpoint.name, task.graph, size, ranking)
+    listing = from_names(map(str, circuit), task.graph)
+    return Circuit("circuit", task.checkpoint.name, task.graph, listing.unit, listing.choose(None, None))
 
 
-def _names(kind: str, names: str | Sequence[str], valid: Sequence[str]) -> list[str]:
-    listed = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    for name in listed or [""]:
-        require_known(kind, name, valid)
-    return listed
+def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path) -> None:
+    """Write JSON that EAP-IG's `Graph.from_json` loads."""
+    task, scores = _task(task), circuit.score_of if isinstance(circuit, Discovery) else {}
+    loaded = load_circuit(circuit, task)
+    loaded.require_model(task.checkpoint.name, task.graph)
+    eap_ig.write_json(loaded, task.checkpoint.config.d_model, Path(path), scores)
+
+
+def _task(task: Task | str) -> Task:
+    return load_task(task) if isinstance(task, str) else task
+
+
+def _circuits(circuits: Circuits, task: Task, size: int | None, ranking: str | None) -> list[Circuit]:
+    if isinstance(circuits, Mapping):
+        loaded = (load_circuit(circuit, task, size=size, ranking=ranking) for circuit in circuits.values())
+        return [replace(circuit, name=name) for name, circuit in zip(circuits, loaded, strict=True)]
+    listed = [circuits] if isinstance(circuits, CircuitLike) else circuits
+    return [load_circuit(circuit, task, size=size, ranking=ranking) for circuit in listed]
+
+
+def _levels(levels: Sequence[int]) -> list[int]:
+    if not isinstance(levels, Sequence) or not levels or not all(level in range(1, 101) for level in levels):
+        raise RecgapError(f"levels must be a list of whole percentages from 1 to 100, not {levels!r}")
+    return list(dict.fromkeys(map(int, levels)))

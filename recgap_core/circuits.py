@@ -1,4 +1,4 @@
-"""Circuits, and the files that hold them."""
+"""Circuits: sets of edges or of heads."""
 
 import json
 from collections.abc import Iterable
@@ -9,13 +9,14 @@ from pathlib import Path, PurePath
 from typing import Literal
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Float, Int
 
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import RecgapError
 from recgap_core.graph import Graph
 from recgap_core.stable import digest
 
 FILE_FORMAT = 1
+RANKINGS = ("absolute", "signed")
 Unit = Literal["edge", "head"]
 
 
@@ -71,15 +72,12 @@ class Circuit:
         """Equal for circuits that keep and restore the same edges, whatever their names."""
         return digest(self.kept, *sorted(self.restored), *([self.unrestored] if self.spared else []))
 
-    def restoring(self, receivers: Iterable[str], sparing: "Circuit | None" = None) -> "Circuit":
-        """The same circuit, with these receivers reading their excluded edges from the intact run.
-
-        Excluded edges that the circuit `sparing` keeps stay replaced.
-        """
-        return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)), spared=sparing)
+    def restoring(self, receivers: Iterable[str]) -> "Circuit":
+        """The same circuit, with these receivers reading their excluded edges from the intact run."""
+        return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)))
 
     def require_model(self, model: str, graph: Graph) -> None:
-        if _short_name(self.model) != _short_name(model) or self.graph != graph:
+        if not same_model(self.model, model) or self.graph != graph:
             raise RecgapError(f"circuit {self.name!r} is for the model {self.model!r}, not {model!r}")
 
     def save(self, path: str | Path, **extra: object) -> None:
@@ -91,38 +89,12 @@ class Circuit:
         return f"<Circuit {self.name}: {self.size} {self.unit}s of {self.model}>"
 
 
-def read_circuit(path: Path, model: str, graph: Graph) -> Circuit:
-    """Read a circuit file for the given model. The circuit takes the file's stem as its name."""
-    try:
-        return _parse(json.loads(path.read_bytes()), path.stem, model, graph)
-    except OSError as error:
-        raise RecgapError(f"cannot read the circuit file {path}: {error.strerror}") from error
-    except RecgapError as error:
-        raise RecgapError(f"{path}: {error}") from error
-    except ValueError as error:
-        raise RecgapError(f"{path} is not JSON: {error}") from error
+def strongest(scores: Float[np.ndarray, " component"], ranking: str | None = None) -> Int[np.ndarray, " component"]:
+    """All components, from the strongest down. A tie goes to the one nearer the logits, and NaN comes last."""
+    strengths = np.nan_to_num(abs(scores) if ranking == "absolute" else scores, nan=-np.inf)
+    return np.argsort(strengths, kind="stable")[::-1]
 
 
-def _parse(content: object, name: str, model: str, graph: Graph) -> Circuit:
-    fields = {key.lower(): value for key, value in content.items()} if isinstance(content, dict) else {}
-    if fields.get("format", FILE_FORMAT) != FILE_FORMAT:
-        raise RecgapError(f"format {fields['format']!r} is not one that this release reads; upgrade recgap")
-    if _short_name(str(fields.get("model", model))) != _short_name(model):
-        raise RecgapError(f"the circuit is for the model {fields['model']!r}, not {model!r}")
-
-    def names(key: str) -> list[str]:
-        if not isinstance(fields.get(key), list) or not all(isinstance(item, str) for item in fields[key]):
-            raise RecgapError(f'expected a JSON object whose "{key}" is a list of names')
-        return fields[key]
-
-    unit = fields.get("unit", "head" if "heads" in fields and "edges" not in fields else "edge")
-    require_known("unit", unit, ("edge", "head"))
-    circuit = Circuit.of(name, model, graph, names(f"{unit}s"), unit)
-    if unit == "head" and "edges" in fields and Circuit.of(name, model, graph, names("edges")).key != circuit.key:
-        raise RecgapError('its "heads" and its "edges" describe different circuits; remove one of them')
-    return circuit.restoring(names("restored")) if "restored" in fields else circuit
-
-
-def _short_name(model: str) -> str:
+def same_model(first: str, second: str) -> bool:
     """`gpt2`, `openai-community/gpt2` and a folder called gpt2 name one model."""
-    return PurePath(model).name.lower()
+    return PurePath(first).name.lower() == PurePath(second).name.lower()

@@ -1,6 +1,7 @@
 """The command line: a thin skin on the API."""
 
 import argparse
+import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import recgap_core as recgap
 from recgap_core.errors import RecgapError
+from recgap_core.files import DATA, write_csv
 
 METHOD_SETTINGS = {
     "n_prompts": (int, "how many discovery prompts to draw"),
@@ -40,27 +42,60 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     score = commands.add_parser("score", help="KL, LD, PD and Q of some circuits")
     score.set_defaults(run=_score)
-    score.add_argument(
-        "circuits", nargs="+", metavar="CIRCUIT", help="a JSON file, or the word 'reference' with --task"
-    )
-    score.add_argument(
-        "--intervention", action="append", help="resample, mean or zero, or several with commas (default: all)"
-    )
     score.add_argument("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
-    _add_task_options(score)
+    audit = commands.add_parser("audit", help="which of some circuits is really better")
+    audit.set_defaults(run=_audit)
+    audit.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the page and the CSVs")
+    audit.add_argument("--attempts", type=int, metavar="N", help="at restoration, for each level (default: 1; 0: none)")
+    audit.add_argument(
+        "--levels", type=int, nargs="+", metavar="PERCENT", help="of the receivers to restore (default: 80)"
+    )
+    for command in (score, audit):
+        _add_circuit_options(command, "+")
+        command.add_argument(
+            "--intervention",
+            dest="interventions",
+            action="append",
+            help="resample, mean or zero, or several with commas (default: all)",
+        )
+        _add_task_options(command)
 
     discover = commands.add_parser("discover", help="find a circuit of exactly a given size")
     discover.set_defaults(run=_discover)
     discover.add_argument("--method", required=True, help="eap, eap-ig, acdc or edge-sp")
     discover.add_argument("--size", type=int, metavar="N", help="edges, or heads on acronym (default: the reference's)")
-    discover.add_argument("--seed", type=int, default=0, metavar="N", help="draws prompts, donors and noise (default: 0)")
+    discover.add_argument(
+        "--seed", type=int, default=0, metavar="N", help="draws prompts, donors and noise (default: 0)"
+    )
     discover.add_argument("--out", type=Path, required=True, metavar="FILE", help="the circuit file to write")
     _add_task_options(discover)
     settings = discover.add_argument_group("the methods' settings (the manual has their defaults)")
     for name, (kind, meaning) in METHOD_SETTINGS.items():
         settings.add_argument(f"--{name.replace('_', '-')}", type=kind, help=meaning)
-    settings.add_argument("--no-reuse", dest="reuse", action="store_const", const=False, help="acdc: sweep the whole graph each time")
+    settings.add_argument(
+        "--no-reuse", dest="reuse", action="store_const", const=False, help="acdc: sweep the whole graph each time"
+    )
+
+    convert = commands.add_parser("convert", help="write a circuit as recgap's or EAP-IG's JSON")
+    convert.set_defaults(run=_convert)
+    _add_circuit_options(convert, 1)
+    convert.add_argument("--out", type=Path, required=True, metavar="FILE", help="the circuit file to write")
+    _add_task_options(convert)
+    for command in (discover, convert):
+        command.add_argument("--format", choices=["recgap", "eap-ig"], default="recgap", help="(default: recgap)")
+
+    notebooks = commands.add_parser("notebooks", help="copy the book's notebooks into a folder")
+    notebooks.set_defaults(run=_notebooks)
+    notebooks.add_argument("folder", type=Path)
     return parser
+
+
+def _add_circuit_options(command: argparse.ArgumentParser, how_many: str | int) -> None:
+    command.add_argument(
+        "circuits", nargs=how_many, metavar="CIRCUIT", help="a file, or the word 'reference' with --task"
+    )
+    command.add_argument("--size", type=int, metavar="N", help="take the N strongest from each file that has scores")
+    command.add_argument("--ranking", help="absolute or signed: how --size ranks scores")
 
 
 def _add_task_options(command: argparse.ArgumentParser) -> None:
@@ -70,14 +105,17 @@ def _add_task_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--weights-dir", metavar="DIR", help="a folder with the task's published files, in place of the hub"
     )
-    command.add_argument("--model", metavar="NAME", help="a model of GPT-2's architecture: a hub name or a folder")
-    command.add_argument("--prompts", type=Path, metavar="FILE", help="a CSV of prompts for --model")
+    command.add_argument("--model", metavar="NAME", help="a hub name or a folder: GPT-2, Pythia, Llama or Qwen2 style")
+    command.add_argument(
+        "--prompts", type=Path, metavar="FILE", help="prompts for --model: CSV, TSV, JSON Lines or JSON"
+    )
     command.add_argument("--no-bos", action="store_true", help="prepend no BOS to the prompts")
     command.add_argument(
         "--exact-text", action="store_true", help="accept a prompt that ends in a space, or an answer that joins it"
     )
     command.add_argument("--store", metavar="DIR", help="where results are kept (default: the user's cache)")
-    command.add_argument("--device", default="cpu", help="a torch device (default: cpu)")
+    command.add_argument("--device", help="a torch device (default: cuda if there is one, else cpu)")
+    command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run the work on")
 
 
 def _task(arguments: argparse.Namespace) -> Any:
@@ -99,21 +137,51 @@ def _check_output(out: Path | None, inputs: Sequence[str | Path | None]) -> None
         raise RecgapError(f"--out {out} would overwrite an input")
 
 
+def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
+    """The options that were given, so that defaults stand in one place: the API."""
+    wanted = ("size", "ranking", "store", "device", "scheduler", *names)
+    return {name: value for name, value in vars(arguments).items() if name in wanted and value is not None}
+
+
 def _score(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
-    narrowed = {"interventions": ",".join(arguments.intervention).split(",")} if arguments.intervention else {}
-    scores = recgap.score(
-        arguments.circuits, _task(arguments), store=arguments.store, device=arguments.device, **narrowed
-    )
-    # A spreadsheet would run a name that starts like a formula.
-    scores["circuit"] = scores["circuit"].str.replace(r"^(?=[=+\-@\t\r])", "'", regex=True)
-    scores.to_csv(arguments.out or sys.stdout, index=False)
+    scores = recgap.score(arguments.circuits, _task(arguments), **_given(arguments, "interventions"))
+    write_csv(scores, arguments.out or sys.stdout)
+
+
+def _audit(arguments: argparse.Namespace) -> None:
+    options = _given(arguments, "out", "interventions", "levels", "attempts")
+    print(recgap.audit(arguments.circuits, _task(arguments), **options))
+    print(f"The whole audit is in {arguments.out / 'audit.html'}")
 
 
 def _discover(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [arguments.prompts])
-    options = ("size", "seed", "store", "device", "reuse", *METHOD_SETTINGS)
-    given = {name: value for name, value in vars(arguments).items() if name in options and value is not None}
-    found = recgap.discover(_task(arguments), arguments.method, **given)
-    found.save(arguments.out)
+    task = _task(arguments)
+    found = recgap.discover(task, arguments.method, **_given(arguments, "seed", "reuse", *METHOD_SETTINGS))
+    _write(found, task, arguments)
     print(f"{arguments.out}: {found.circuit.size} {found.circuit.unit}s, {found.connected_size} of them connected")
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
+    task = _task(arguments)
+    _write(
+        recgap.load_circuit(*arguments.circuits, task, size=arguments.size, ranking=arguments.ranking), task, arguments
+    )
+
+
+def _write(circuit: Any, task: Any, arguments: argparse.Namespace) -> None:
+    if arguments.format == "eap-ig":
+        recgap.export_eap_ig(circuit, task, arguments.out)
+    else:
+        circuit.save(arguments.out)
+
+
+def _notebooks(arguments: argparse.Namespace) -> None:
+    notebooks = sorted((DATA / "notebooks").glob("*.ipynb"))
+    if taken := [path for notebook in notebooks if (path := arguments.folder / notebook.name).exists()]:
+        raise RecgapError(f"{taken[0]} exists; choose another folder")
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for notebook in notebooks:
+        print(shutil.copyfile(notebook, arguments.folder / notebook.name))

@@ -1,5 +1,6 @@
 """Cuts the scoring of circuits on a task into jobs, and computes a job. Knows nothing of the store."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,9 +11,11 @@ from jaxtyping import Float
 
 from recgap_core.circuits import Circuit
 from recgap_core.engine.context import Context, mean_context, record, zero_context
+from recgap_core.engine.devices import exact_float32
 from recgap_core.engine.run import run_circuits
 from recgap_core.errors import RecgapError
 from recgap_core.metrics import Judge
+from recgap_core.models.model import Model
 from recgap_core.prompts import Prompts
 from recgap_core.stable import digest
 from recgap_core.tasks.task import Task
@@ -21,7 +24,6 @@ PROTOCOL = 1  # raise it whenever the meaning of a stored number changes
 INTERVENTIONS = ("resample", "mean", "zero")
 BLOCK_PROMPTS = 100
 CONTEXT_FLOATS = 2**26  # bounds a block of prompts, so that memory does not grow with a split
-GROUP_CIRCUITS = 64  # circuits that share their work, and are stored together
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,41 +69,56 @@ def _replacing_tokens(task: Task, prompts: Prompts, intervention: str, donor: in
     return [bank.tokens for bank in task.splits["bank"]]
 
 
+class _Warm(threading.local):
+    """What consecutive jobs share. Each thread of a worker has its own."""
+
+    judge: Judge | None = None
+    intact: Context | None = None  # of the judged prompts
+    job: str | None = None
+    context: Context | None = None  # of that job
+
+
 class Evaluator:
-    """Computes a task's jobs. It loads the model at the first one, and keeps what consecutive jobs share."""
+    """Computes a task's jobs. It loads the model at the first one."""
 
     def __init__(self, task: Task, device: str = "cpu") -> None:
-        self.task, self.device = task, device
-        self._judged: tuple[Prompts, Judge] | None = None
-        self._intact: Context | None = None  # of the judged prompts
+        self.task, self.device, self._warm = task, device, _Warm()
 
+    def __reduce__(self) -> tuple[type, tuple[Task, str]]:
+        return Evaluator, (self.task, self.device)
+
+    @exact_float32()
     def __call__(
         self, job: Job, circuits: Sequence[Circuit], progress: Callable[[int], object] = lambda n_runs: None
-    ) -> Iterator[tuple[Sequence[Circuit], Float[np.ndarray, "circuit metric prompt"]]]:
-        """Each group of circuits with its values, as soon as it is done."""
-        model, prompts = self.task.checkpoint.load(self.device), job.prompts
-        if self._judged is None or self._judged[0] is not prompts:
-            self._judged, self._intact = (prompts, Judge(model, prompts)), None
-        if self._intact is None and any(circuit.restored for circuit in circuits):
-            self._intact = record(model, self._tensor(prompts.tokens if prompts.restorers is None else prompts.restorers))
-        judge, context = self._judged[1], self.context(job)
-        for start in range(0, len(circuits), GROUP_CIRCUITS):
-            group = circuits[start : start + GROUP_CIRCUITS]
-            streams = run_circuits(
-                model, group, self._tensor(prompts.tokens), context, prompts.n_scored, intact=self._intact, progress=progress
+    ) -> Float[np.ndarray, "circuit metric prompt"]:
+        prompts, warm = job.prompts, self._warm
+        if warm.judge is None or warm.judge.prompts.key != prompts.key:
+            warm.judge, warm.intact = Judge(self._model, prompts), None
+        if warm.job != job.key or warm.context is None:
+            warm.context = None  # or two would be alive at once
+            warm.context, warm.job = self.context(job), job.key
+        if warm.intact is None and any(circuit.restored for circuit in circuits):
+            warm.intact = record(
+                self._model, self._tensor(prompts.tokens if prompts.restorers is None else prompts.restorers)
             )
-            yield group, judge(streams).cpu().numpy()
+        tokens = self._tensor(prompts.tokens)
+        streams = run_circuits(
+            self._model, circuits, tokens, warm.context, prompts.n_scored, intact=warm.intact, progress=progress
+        )
+        return warm.judge(streams).cpu().numpy()
 
     def context(self, job: Job) -> Context:
-        model = self.task.checkpoint.load(self.device)
         if job.intervention == "resample":
-            return record(model, self._tensor(job.prompts.donors[:, job.donor]))
-        return self._mean if job.intervention == "mean" else zero_context(model, job.prompts.length)
+            return record(self._model, self._tensor(job.prompts.donors[:, job.donor]))
+        return self._mean if job.intervention == "mean" else zero_context(self._model, job.prompts.length)
+
+    @cached_property
+    def _model(self) -> Model:
+        return self.task.checkpoint.load(self.device)
 
     @cached_property
     def _mean(self) -> Context:
-        bank = (self._tensor(prompts.tokens) for prompts in blocks(self.task, "bank"))
-        return mean_context(self.task.checkpoint.load(self.device), bank)
+        return mean_context(self._model, (self._tensor(prompts.tokens) for prompts in blocks(self.task, "bank")))
 
     def _tensor(self, tokens: np.ndarray) -> torch.Tensor:
-        return torch.as_tensor(tokens, device=self.device)
+        return torch.as_tensor(tokens, device=self._model.device)

@@ -1,7 +1,7 @@
 """The computational graph of a transformer: its sources, its receivers, and the edges between them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cache, cached_property
 from itertools import groupby
 
@@ -114,8 +114,8 @@ class Graph:
 
     def edge_index(self, name: str) -> int:
         edge = _canonical(name)
-        if edge in self._edge_indices:
-            return self._edge_indices[edge]
+        if edge in self.edge_indices:
+            return self.edge_indices[edge]
         source, arrow, receiver = edge.partition("->")
         if not arrow:
             raise RecgapError(f"{name!r} is not an edge: write source->receiver, as in 'input->a0.h1<q>'")
@@ -137,13 +137,16 @@ class Graph:
             raise RecgapError(f"unknown receiver {name!r} in {self}")
         return self.receivers.index(_canonical(name))
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Graph, astuple(self)  # without the cached names, which are megabytes
+
     def __str__(self) -> str:
         return (
             f"{'a' if self.has_mlps else 'an attention-only'} model of {self.n_layers} layers and {self.n_heads} heads"
         )
 
     @cached_property
-    def _edge_indices(self) -> dict[str, int]:
+    def edge_indices(self) -> dict[str, int]:
         return {edge: index for index, edge in enumerate(self.edges)}
 
 

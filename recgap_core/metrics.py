@@ -54,7 +54,9 @@ class Judge:
             q = self._top_token(rows.flatten(0, 1)).view(len(rows), -1) == self._intact.choice
         return torch.stack([kl.clamp_(min=0), ld, pd, q], dim=1).unflatten(2, (len(self.prompts), -1)).mean(dim=3)
 
-    def loss(self, objective: str, streams: Float[Tensor, "circuit prompt scored d_model"]) -> Float[Tensor, " circuit"]:
+    def loss(
+        self, objective: str, streams: Float[Tensor, "circuit prompt scored d_model"]
+    ) -> Float[Tensor, " circuit"]:
         """KL, or LD with its sign turned, summed over the prompts. Differentiable."""
         rows = self.model.normalize(streams).flatten(1, 2)
         losses = self._kl(rows)[0] if objective == "kl" else -self._ld(self._answer_logits(rows)).T

@@ -84,7 +84,7 @@ def _open_bridge(bridge: Any) -> LanguageModel:
         for module, training in modes.items():
             module.training = training
     # The weights may have been edited in memory, so no file identifies them.
-    sums = (hashlib.sha256(weight.contiguous().numpy()).hexdigest() for weight in model.weights().values())
+    sums = (hashlib.sha256(weight.contiguous().numpy().data).hexdigest() for weight in model.weights().values())
     checkpoint = Checkpoint(name, digest(*sums, str(config)), config, lambda: model)
     tokenizer = plain_tokenizer(Tokenizer.from_str(bridge.tokenizer.backend_tokenizer.to_str()))
     return LanguageModel(checkpoint, tokenizer, settings.get("bos_token_id"))
@@ -114,7 +114,9 @@ def _convert(name: str, folder: Path, config: Config) -> Model:
     if report["missing_keys"]:  # transformers would fill them at random
         raise RecgapError(f"the model in {folder} lacks the weight {min(report['missing_keys'])}")
     tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), eos_token="<|endoftext|>")
-    boot = partial(TransformerBridge.boot_transformers, str(folder), hf_model=original, tokenizer=tokenizer, device="cpu")
+    boot = partial(
+        TransformerBridge.boot_transformers, str(folder), hf_model=original, tokenizer=tokenizer, device="cpu"
+    )
     return _checked(name, config, boot, lambda tokens: original(tokens).logits)
 
 
@@ -134,7 +136,7 @@ def _checked(
     error = (model.logits(forward(model, probe)).log_softmax(dim=2) - expected).abs().max() / expected.std(dim=2).mean()
     if not error <= LARGEST_ERROR:
         raise RecgapError(
-            f"recgap's forward pass of the model {name!r} differs from its own, by {error:.2g} standard deviations in a "
-            "logit; it has a feature that the engine lacks, or hooks that change its output"
+            f"recgap's forward pass of the model {name!r} differs from its own, by {error:.2g} standard deviations "
+            "in a logit; it has a feature that the engine lacks, or hooks that change its output"
         )
     return model

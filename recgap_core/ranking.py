@@ -1,6 +1,7 @@
 """Pairs of equally large circuits, and how often a faithfulness score prefers the one that behaves worse."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,19 @@ from recgap_core.errors import RecgapError
 SCORES = {"kl": -1, "ld": 1, "pd": 1}  # the sign that makes higher better
 # Two scores tie within float32's noise. PD has no floor: under zero ablation it is tiny, and still precise.
 RELATIVE_TIE = 1e-5
-ABSOLUTE_TIE = {"kl": 1e-6, "ld": 1e-6, "pd": 0.0}
+ABSOLUTE_TIE = {"kl": 1e-6, "ld": 1e-6, "pd": 0.0, "q": 1e-9}
 
 
-def pairs(scores: pd.DataFrame, *, reference: str = "reference", split: str = "validation") -> pd.DataFrame:
+def preference(metric: str, first: Any, second: Any) -> tuple[Any, Any]:
+    """How far a score, or Q, favours the second values over the first, and the sign of that, which is 0 for a tie."""
+    gap = SCORES.get(metric, 1) * (second - first)
+    relative = RELATIVE_TIE * np.maximum(abs(first), abs(second)) if metric in SCORES else 0
+    return gap, np.sign(gap) * (abs(gap) > ABSOLUTE_TIE[metric] + relative)
+
+
+def pairs(
+    scores: pd.DataFrame, *, reference: str = "reference", split: str = "validation", equal_size: bool = True
+) -> pd.DataFrame:
     """A row for each pair of equal size, intervention and metric, from a table that `score` returned.
 
     `better` is the circuit with the higher Q on test prompts, by `delta_q` points (either one, if that is 0). `gap` is
@@ -26,7 +36,7 @@ def pairs(scores: pd.DataFrame, *, reference: str = "reference", split: str = "v
         raise RecgapError("pairs needs each circuit once; pass one task's scores at a time")
     tested = tested.sort_values("q", ascending=False, kind="stable")
     names, sizes, q = (tested[column].to_numpy() for column in ("circuit", "size", "q"))
-    better, worse = np.nonzero(np.triu(sizes[:, None] == sizes, k=1))
+    better, worse = np.nonzero(np.triu((sizes[:, None] == sizes) | (not equal_size), k=1))
     shared = {
         "better": names[better],
         "worse": names[worse],
@@ -35,13 +45,12 @@ def pairs(scores: pd.DataFrame, *, reference: str = "reference", split: str = "v
     }
     tables = []
     for intervention, rows in scores[scores["split"] == split].groupby("intervention", sort=False):
-        for metric, sign in SCORES.items():
-            values = sign * rows.set_index("circuit")[metric].loc[names].to_numpy()
+        for metric in SCORES:
+            values = rows.set_index("circuit")[metric].loc[names].to_numpy()
             if np.isnan(values).all():  # LD and PD, for prompts with no answer set
                 continue
-            gap = values[worse] - values[better]
-            tie = ABSOLUTE_TIE[metric] + RELATIVE_TIE * np.maximum(abs(values[worse]), abs(values[better]))
-            misranked = (gap > tie) & (q[better] > q[worse])
+            gap, sign = preference(metric, values[better], values[worse])
+            misranked = (sign > 0) & (q[better] > q[worse])
             own = {"intervention": intervention, "metric": metric, "gap": gap, "misranked": misranked}
             tables.append(pd.DataFrame(shared | own))
     return pd.concat(tables, ignore_index=True)

@@ -3,6 +3,8 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,17 +14,22 @@ from tqdm import tqdm
 from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
 from recgap_core.evaluation import Evaluator, Job, list_jobs
+from recgap_core.execution import Executor
 from recgap_core.metrics import METRICS
-from recgap_core.store import Store
+from recgap_core.restoration import Measure
+from recgap_core.store import Store, Values
 from recgap_core.tasks.task import Task
 
+GROUP_CIRCUITS = 64  # circuits that share their work, and are stored together
+Conditions = Sequence[tuple[str, str]]  # pairs of a split and an intervention
 Results = list[tuple[Job, Float[np.ndarray, "circuit metric prompt"]]]
+Unit = tuple[Job, list[Circuit]]
 
 
 def gather(
-    task: Task, circuits: Sequence[Circuit], conditions: Sequence[tuple[str, str]], store: Store, device: str
+    task: Task, circuits: Sequence[Circuit], conditions: Conditions, store: Store, executor: Executor
 ) -> Results:
-    """Every circuit's per-prompt values under some (split, intervention) pairs."""
+    """Every circuit's per-prompt values under each condition."""
     for circuit in circuits:
         circuit.require_model(task.checkpoint.name, task.graph)
     if not circuits:
@@ -30,21 +37,46 @@ def gather(
     name, times = Counter(circuit.name for circuit in circuits).most_common(1)[0]
     if times > 1:
         raise RecgapError(f"{times} circuits are called {name!r}; give each a name, or a file name, of its own")
-    distinct = {circuit.key: circuit for circuit in circuits}
     jobs = list_jobs(task, conditions)
-    known = {job.key: store.read(job.key) for job in jobs}
-    missing = {job: [circuit for key, circuit in distinct.items() if key not in known[job.key]] for job in jobs}
-    if total := sum(len(left) * len(job.prompts) for job, left in missing.items()):
-        evaluate = Evaluator(task, device)
-        with tqdm(total=total, desc=task.name, unit=" runs", delay=2, leave=False, smoothing=0) as bar:
-            for job in (job for job in jobs if missing[job]):
-                started = time.process_time()
-                for group, values in evaluate(job, missing[job], bar.update):
-                    keys = [circuit.key for circuit in group]
-                    store.write(job.key, keys, values, time.process_time() - started)
-                    known[job.key].update(zip(keys, values, strict=True))
-                    started = time.process_time()
+    known, units = survey(jobs, circuits, store)
+    total, done = sum(len(job.prompts) * len(group) for job, group in units), 0
+    with tqdm(total=total, desc=task.name, unit=" runs", delay=2, leave=False, smoothing=0, disable=not units) as bar:
+        compute = _compute if executor.scheduler else partial(_compute, progress=bar.update)
+        for index, (values, cpu_seconds) in executor.map(compute, Evaluator(task, executor.device), units):
+            job, keys = units[index][0], [circuit.key for circuit in units[index][1]]
+            store.write(job.key, keys, values, cpu_seconds)
+            known[job.key].update(zip(keys, values, strict=True))
+            done += len(keys) * len(job.prompts)
+            bar.update(done - bar.n)
     return [(job, np.stack([known[job.key][circuit.key] for circuit in circuits])) for job in jobs]
+
+
+def survey(
+    jobs: Sequence[Job], circuits: Sequence[Circuit], store: Store
+) -> tuple[dict[str, dict[str, Values]], list[Unit]]:
+    """What is stored, by job and circuit, and the units of work that are left."""
+    distinct, known = {circuit.key: circuit for circuit in circuits}, {job.key: store.read(job.key) for job in jobs}
+    units = []
+    for job in {job.key: job for job in jobs}.values():
+        left = [circuit for key, circuit in distinct.items() if key not in known[job.key]]
+        units += [(job, left[start : start + GROUP_CIRCUITS]) for start in range(0, len(left), GROUP_CIRCUITS)]
+    return known, units
+
+
+def _compute(
+    unit: Unit, evaluate: Evaluator, **options: Any
+) -> tuple[Float[np.ndarray, "circuit metric prompt"], float]:
+    started = time.process_time()
+    return evaluate(*unit, **options), time.process_time() - started
+
+
+def measurer(task: Task, store: Store, executor: Executor) -> Measure:
+    def measure(circuits: Sequence[Circuit], split: str, intervention: str) -> pd.DataFrame:
+        if not task.splits[split]:
+            raise RecgapError(f"{task.name} has no prompts in the split {split!r}")
+        return summary_table(circuits, gather(task, circuits, [(split, intervention)], store, executor))
+
+    return measure
 
 
 def prompt_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame:

@@ -66,7 +66,9 @@ class Store:
     def write_record(self, kind: str, key: str, arrays: Mapping[str, np.ndarray], details: Mapping[str, Any]) -> None:
         columns = {name: pa.ListArray.from_arrays([0, array.size], array.ravel()) for name, array in arrays.items()}
         shapes = {name: array.shape for name, array in arrays.items()}
-        self._write(Path(kind, f"{key}.parquet"), columns, {"shapes": json.dumps(shapes), "details": json.dumps(details)})
+        self._write(
+            Path(kind, f"{key}.parquet"), columns, {"shapes": json.dumps(shapes), "details": json.dumps(details)}
+        )
 
     def remove_record(self, kind: str, key: str) -> None:
         (self.folder / kind / f"{key}.parquet").unlink(missing_ok=True)

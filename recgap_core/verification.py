@@ -8,8 +8,12 @@ import pandas as pd
 from jaxtyping import Float
 
 from recgap_core.circuits import Circuit
+from recgap_core.discovering import obtain, stored_finding
+from recgap_core.discovery.problem import Journal
+from recgap_core.discovery.runs import Run
 from recgap_core.errors import RecgapError
-from recgap_core.evaluation import Evaluator, Job
+from recgap_core.evaluation import Evaluator
+from recgap_core.execution import Executor
 from recgap_core.scoring import gather
 from recgap_core.stable import random_stream
 from recgap_core.store import Store
@@ -26,24 +30,24 @@ def verify(
     circuits: Sequence[Circuit],
     conditions: Sequence[tuple[str, str]],
     store: Store,
+    executor: Executor,
     *,
     n_circuits: int = 2,
     seed: int = 0,
-    device: str = "cpu",
 ) -> pd.DataFrame:
     """Recompute `n_circuits` on one job of each intervention, and raise if any prompt's stored values disagree."""
-    stream, evaluate = random_stream("verification", task.name, seed), Evaluator(task, device)
-    results, rows = gather(task, circuits, conditions, store, device), []
+    stream, evaluate = random_stream("verification", task.name, seed), Evaluator(task, executor.device)
+    results, rows = gather(task, circuits, conditions, store, executor), []
     for intervention in dict.fromkeys(job.intervention for job, _ in results):
         candidates = [result for result in results if result[0].intervention == intervention]
         job, stored = candidates[stream.randint(len(candidates))]
         chosen = stream.permutation(len(circuits))[:n_circuits]
         sample = [circuits[index] for index in chosen]
-        fresh = _recompute(evaluate, job, sample)
+        fresh = evaluate(job, sample)
         error, allowed = _score_error(stored[chosen], fresh), TOLERANCE
         if error > allowed:  # an ablated model can amplify rounding; float64 shows by how much
-            precise = Evaluator(replace(task, checkpoint=task.checkpoint.in_float64()), device)
-            allowed += ROUNDING_MARGIN * _score_error(_recompute(precise, job, sample), fresh)
+            precise = Evaluator(replace(task, checkpoint=task.checkpoint.in_float64()), executor.device)
+            allowed += ROUNDING_MARGIN * _score_error(precise(job, sample), fresh)
         changed = abs(fresh - stored[chosen])[:, -1].sum() * job.prompts.n_scored
         flips = round(float(changed)) if intervention == "resample" else 0
         names = ", ".join(circuit.name for circuit in sample)
@@ -58,8 +62,17 @@ def verify(
     return pd.DataFrame(rows)
 
 
-def _recompute(evaluate: Evaluator, job: Job, circuits: Sequence[Circuit]) -> Values:
-    return np.concatenate([values for _, values in evaluate(job, circuits)])
+def verify_discovery(run: Run, store: Store, executor: Executor) -> float:
+    """Repeat a run, and return its largest error as a share of the largest score. Only attribution is so stable."""
+    obtain([run], store, executor)
+    stored, fresh = stored_finding(run, store), run.find(executor.device, Journal(), lambda *progress: None)
+    error = float(abs(stored.scores - fresh.scores).max() / abs(fresh.scores).max()) if stored else np.nan
+    if not error <= TOLERANCE:
+        raise RecgapError(
+            f"stored results disagree with the model: {run.task.name}, {run.method}, seed {run.seed}: "
+            f"scores differ by {error:.2g} of the largest (discovery {run.key})"
+        )
+    return error
 
 
 def _score_error(values: Values, fresh: Values) -> float:

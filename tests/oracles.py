@@ -10,7 +10,9 @@ from recgap_core.models.model import Config, Model
 SLOW_ACTIVATIONS = {"gelu": F.gelu, "gelu_new": partial(F.gelu, approximate="tanh"), "relu": F.relu, "silu": F.silu}
 
 
-def random_model(seed, n_layers=2, n_heads=2, activation="gelu_new", norm=True, causal=True, vocab=13, d_model=8, style=""):
+def random_model(
+    seed, n_layers=2, n_heads=2, activation="gelu_new", norm=True, causal=True, vocab=13, d_model=8, style=""
+):
     """In float64, and processed as `Model` assumes. `style` may hold the words rotary, parallel and gated."""
     generator = torch.Generator().manual_seed(seed)
 
@@ -114,7 +116,9 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), resto
     def ablate(receiver, stream, live):
         for source, output in live.items():
             if (edge := f"{source}->{receiver}") not in edges:
-                stream = stream - output + (intact if receiver in restored and edge not in spared else replacement)[source]
+                stream = (
+                    stream - output + (intact if receiver in restored and edge not in spared else replacement)[source]
+                )
         return stream
 
     return run_hooked(model, tokens, ablate)[0]

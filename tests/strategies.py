@@ -74,5 +74,5 @@ def scenes(draw):
         replace(base, members=base.members ^ (rng.random(len(base.members)) < share)) for share in (0, 0.05, 0.3)
     ]
     circuits.append(circuits[1].restoring(name for name in graph.receivers if rng.random() < 0.4))
-    circuits.append(circuits[2].restoring((name for name in graph.receivers if rng.random() < 0.7), sparing=base))
+    circuits.append(replace(circuits[2], spared=base).restoring(name for name in graph.receivers if rng.random() < 0.7))
     return Scene(model, tokens, donors, bank, int(rng.integers(1, length + 1)), circuits)

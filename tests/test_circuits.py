@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recgap_core.circuits import Circuit, read_circuit
+from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
+from recgap_core.formats.reading import read_circuit
 from recgap_core.graph import Graph
 from tests.strategies import random_circuit, seeds
 
@@ -55,7 +56,7 @@ def test_case_spacing_repeats_and_a_byte_order_mark_do_not_matter(tmp_path):
         ('{"heads": ["a12.h0"]}', "unknown head"),
         ('{"edges": [], "model": "distilgpt2"}', "for the model 'distilgpt2', not 'gpt2'"),
         ('{"edges": [], "format": 2}', "upgrade"),
-        ('{"edges": {"input->m0": {"in_graph": false}}}', "list of names"),
+        ('{"edges": [["input", "m0"]]}', "list of names"),
         ('{"unit": "head", "heads": ["a0.h0"], "edges": []}', "different circuits"),
         ("[]", "JSON object"),
         ('{"edges": [', "not JSON"),

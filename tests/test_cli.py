@@ -61,3 +61,20 @@ def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
 def test_help_does_not_import_torch():
     code = "import sys, recgap_core.cli; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_discover_convert_and_audit_work_together(tiny_gpt2, prompt_rows, capsys):
+    pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
+    own = ["--model", str(tiny_gpt2), "--prompts", "prompts.csv"]
+    assert main(["discover", *own, "--method", "eap-ig", "--size", "9", "--steps", "3", "--out", "ours.json"]) == 0
+    assert "ours.json: 9 edges" in capsys.readouterr().out
+    task = recgap.task_from_prompts(tiny_gpt2, "prompts.csv")
+    assert recgap.load_circuit("ours.json", task).key == recgap.discover(task, "eap-ig", size=9, steps=3).circuit.key
+
+    cut = ["--size", "4", "--ranking", "absolute", "--format", "eap-ig"]
+    assert main(["convert", "ours.json", *own, *cut, "--out", "theirs.json"]) == 0
+    assert recgap.load_circuit("theirs.json", task).key == recgap.discover(task, "eap-ig", size=4, steps=3).circuit.key
+
+    assert main(["audit", "ours.json", "theirs.json", *own, "--out", "audit"]) == 0
+    assert "ours has 9 edges and theirs has 4 edges" in capsys.readouterr().out
+    assert len(pd.read_csv("audit/verdicts.csv")) == 1

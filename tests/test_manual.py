@@ -5,11 +5,11 @@ import re
 import pandas as pd
 
 from recgap_core.cli import main
-from recgap_core.report.settings import PROJECT
+from recgap_core.files import DATA
 
 
 def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (PROJECT / "book" / "manual" / page).read_text(), flags=re.DOTALL)
+    return re.findall(rf"```{language}\n(.*?)```", (DATA / "book" / "manual" / page).read_text(), flags=re.DOTALL)
 
 
 def test_python_examples(capsys):

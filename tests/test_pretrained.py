@@ -1,18 +1,25 @@
 import json
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
+from pandas.testing import assert_frame_equal
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
-from transformers import GPT2LMHeadModel
+from transformer_lens.model_bridge import TransformerBridge
+from transformers import AutoTokenizer, GPT2LMHeadModel
 
 import recgap_core as recgap
+from recgap_core.circuits import Circuit
 from recgap_core.edits import edit
 from recgap_core.evaluation import INTERVENTIONS
-from recgap_core.models.gpt2 import open_gpt2
+from recgap_core.graph import Graph
+from recgap_core.pretrained import open_model
 from tests.oracles import slow_logits
-from tests.strategies import Scene
+from tests.strategies import Scene, random_circuit
+from tests.tiny_models import FAMILIES, save_tiny
 
 
 @pytest.fixture(scope="module")
@@ -41,20 +48,89 @@ def test_float32_on_gpt2_is_close_to_the_slow_evaluator(ioi, intervention):
     )
 
 
-@pytest.mark.parametrize("setting", [{"model_type": "llama"}, {"scale_attn_by_inverse_layer_idx": True}])
-def test_other_architectures_are_refused(tiny_gpt2, tmp_path, setting):
+@pytest.mark.parametrize("family", FAMILIES)
+@torch.no_grad()
+def test_each_family_matches_hugging_face_and_the_slow_evaluator(family, tmp_path):
+    original = save_tiny(family, tmp_path, max_shard_size="2MB")
+    model, rng = open_model(tmp_path).checkpoint.load(), np.random.default_rng(0)
+    tokens, donors, bank = torch.tensor(rng.integers(50257, size=(3, 2, 9)))
+    circuit = random_circuit(Graph.of(model.config), rng, 0.6)
+    scene = Scene(model.to(torch.float64), tokens, donors, [bank], 4, [circuit])
+    expected = original(tokens).logits[:, -4:].log_softmax(-1).double()
+    assert_close(scene.logits([scene.uniform(True)], "zero")[0].log_softmax(-1), expected, atol=2e-4, rtol=0)
+    for intervention in INTERVENTIONS:
+        slow = slow_logits(scene.model, circuit, tokens[0], intervention, donors[0], bank)[-4:]
+        assert_close(scene.logits([circuit], intervention)[0, 0], slow)
+
+
+@pytest.mark.parametrize("family", ["pythia", "llama"])
+@torch.no_grad()
+def test_ablating_a_head_is_patching_it_in_hugging_faces_model(family, tmp_path):
+    """Under grouped-query attention the head's partner stays live, and a parallel block's MLP does not notice."""
+    original, model = save_tiny(family, tmp_path), open_model(tmp_path).checkpoint.load()
+    both, graph = torch.tensor([[5, 6, 7, 8], [9, 10, 11, 12]]), Graph.of(model.config)
+
+    def patch(module, inputs):
+        inputs[0][0, :, 4:8] = inputs[0][1, :, 4:8]
+
+    output = next(module for name, module in original.named_modules() if name.endswith(("dense", "o_proj")))
+    output.register_forward_pre_hook(patch)
+    circuit = Circuit.of("c", "tiny", graph, set(graph.heads) - {"a0.h1"}, "head")
+    ours = Scene(model, both[:1], both[1:], [], 4, [circuit]).logits([circuit], "resample")[0, 0]
+    assert_close(ours.log_softmax(-1), original(both).logits[0].log_softmax(-1), atol=2e-4, rtol=0)
+    assert ("a0.h1->m0" in graph.edges) == (family == "llama")
+
+
+@pytest.mark.parametrize(("family", "processed"), [("gpt2", False), ("gpt2", True), ("pythia", True), ("qwen2", False)])
+def test_a_loaded_bridge_gives_the_folders_scores_and_is_left_alone(family, processed, tmp_path, prompt_rows):
+    save_tiny(family, tmp_path)
+    bridge = boot(tmp_path).train()
+    if processed:
+        bridge.enable_compatibility_mode(disable_warnings=True)
+    before = {name: weight.clone() for name, weight in bridge.tl_parameters().items()}
+    tasks = [recgap.task_from_prompts(model, pd.DataFrame(prompt_rows)) for model in (bridge, tmp_path)]
+    edges = random_circuit(tasks[0].graph, np.random.default_rng(0), 0.5).edges
+    assert_frame_equal(*(recgap.score({"c": edges}, task) for task in tasks), atol=1e-4)
+    assert_close(bridge.tl_parameters(), before, atol=0, rtol=0)
+    assert bridge.training
+
+
+def test_a_model_that_we_would_get_wrong_is_refused(tiny_gpt2):
+    bridge = boot(tiny_gpt2)
+    bridge.add_hook("blocks.0.hook_mlp_out", lambda output, hook: 1.2 * output)
+    with pytest.raises(recgap.RecgapError, match="differs from its own"):
+        open_model(bridge)
+
+
+@pytest.mark.parametrize(
+    ("setting", "cause"),
+    [
+        ({"model_type": "gemma2"}, "model_type 'gemma2'"),
+        ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
+        ({"model_type": "llama", "rope_scaling": {"rope_type": "yarn"}}, "rope_type 'yarn'"),
+        ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
+        ({"activation_function": "mish"}, "'mish'"),
+    ],
+)
+def test_other_architectures_are_refused(tiny_gpt2, tmp_path, setting, cause):
     (tmp_path / "config.json").write_text(json.dumps(json.loads((tiny_gpt2 / "config.json").read_text()) | setting))
-    with pytest.raises(recgap.RecgapError, match=next(iter(setting))):
-        open_gpt2(str(tmp_path))
+    with pytest.raises(recgap.RecgapError, match=cause):
+        open_model(tmp_path)
+
+
+def boot(folder):
+    return TransformerBridge.boot_transformers(
+        str(folder), tokenizer=AutoTokenizer.from_pretrained(folder), device="cpu"
+    )
 
 
 def test_changed_weights_change_the_identity_and_missing_ones_are_refused(tiny_gpt2, tmp_path):
     path = shutil.copytree(tiny_gpt2, tmp_path / "copy") / "model.safetensors"
-    original = open_gpt2(str(tiny_gpt2))[0].identity
-    assert open_gpt2(str(path.parent))[0].identity == original
+    original = open_model(tiny_gpt2).checkpoint.identity
+    assert open_model(path.parent).checkpoint.identity == original
     weights = {name: weight.clone() for name, weight in load_file(path).items() if "h.1.mlp.c_fc.weight" not in name}
     save_file(weights, path, metadata={"format": "pt"})
-    checkpoint = open_gpt2(str(path.parent))[0]
+    checkpoint = open_model(path.parent).checkpoint
     assert checkpoint.identity != original
     with pytest.raises(recgap.RecgapError, match="lacks the weight .*c_fc"):
         checkpoint.load()
@@ -65,4 +141,4 @@ def test_damaged_file_gets_one_line(tiny_gpt2, tmp_path, name):
     folder = shutil.copytree(tiny_gpt2, tmp_path / "copy")
     (folder / name).write_bytes((folder / name).read_bytes()[:100])
     with pytest.raises(recgap.RecgapError, match="^.*copy.*$"):
-        open_gpt2(str(folder))[0].load()
+        open_model(folder).checkpoint.load()

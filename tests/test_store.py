@@ -5,7 +5,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import recgap_core as recgap
-from recgap_core import evaluation
+from recgap_core import evaluation, scoring
 from recgap_core.evaluation import list_jobs
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.store import Store
@@ -28,7 +28,7 @@ def test_repeated_run_does_not_load_the_model(tmp_path, monkeypatch):
 
 def test_interrupted_run_resumes_with_only_what_is_left(tmp_path, monkeypatch):
     expected = recgap.score(POOL, TASK, store=tmp_path / "undisturbed")
-    monkeypatch.setattr(evaluation, "GROUP_CIRCUITS", 4)
+    monkeypatch.setattr(scoring, "GROUP_CIRCUITS", 4)
     write, written = pq.write_table, []
 
     def dies_in_the_fourth_write(table, path, **options):

@@ -2,9 +2,11 @@ import numpy as np
 import pytest
 
 import recgap_core as recgap
+from recgap_core.discovery.runs import Run
+from recgap_core.execution import Executor
 from recgap_core.scoring import gather
 from recgap_core.store import Store
-from recgap_core.verification import verify
+from recgap_core.verification import verify, verify_discovery
 
 CONDITIONS = [("test", "resample"), ("validation", "zero")]
 
@@ -13,11 +15,21 @@ CONDITIONS = [("test", "resample"), ("validation", "zero")]
 def test_one_wrong_prompt_fails_the_check(tmp_path, metric, shift):
     task = recgap.load_task("interpbench-45-replica", n_prompts=5)
     pool, copy = recgap.controlled_edits(task.reference, seeds=[0]), Store(tmp_path / "copy")
-    for job, values in gather(task, pool, CONDITIONS, Store(tmp_path / "right"), "cpu"):
+    for job, values in gather(task, pool, CONDITIONS, Store(tmp_path / "right"), Executor()):
         values[:, metric or 0, 3] += shift
         copy.write(job.key, [circuit.key for circuit in pool], values, 0)
     if metric is None:
-        assert verify(task, pool, CONDITIONS, copy)["intervention"].tolist() == ["resample", "zero"]
+        assert verify(task, pool, CONDITIONS, copy, Executor())["intervention"].tolist() == ["resample", "zero"]
     else:
         with pytest.raises(recgap.RecgapError, match="disagree with the model"):
-            verify(task, pool, CONDITIONS, copy)
+            verify(task, pool, CONDITIONS, copy, Executor())
+
+
+def test_one_wrong_edge_score_fails_the_check(tmp_path):
+    run, store = Run.of(recgap.load_task("interpbench-45-replica", n_prompts=5), "eap"), Store(tmp_path)
+    assert verify_discovery(run, store, Executor()) < 1e-6
+    scores = store.read_record("discoveries", run.key)[0]["scores"].copy()
+    scores[7] += 0.01 * abs(scores).max()
+    store.write_record("discoveries", run.key, {"scores": scores}, {})
+    with pytest.raises(recgap.RecgapError, match="disagree with the model"):
+        verify_discovery(run, store, Executor())

@@ -1,7 +1,7 @@
 """One sweep of ACDC (Conmy et al., 2023): from the logits back, remove each edge that hardly matters.
 
 1. Sublayers go from the last to the first. A node that no longer reaches the logits loses its inputs untested.
-2. In an attention layer each port is first tested whole, then edge by edge: values, keys and then queries, each from the
+2. In an attention layer each port is first tested whole, then edge by edge: values, keys and then queries, from the
    highest head to the lowest. A receiver's sources go from the latest to the input.
 3. A test removes its edges for good if the loss rises by less than the threshold. That rise is their *effect*.
 
@@ -114,7 +114,10 @@ class Sweep:
             if last_removal is not None:
                 self._accept(last_removal, self.loss)
             self.n_tests += trial + 1
-            waiting, n_trials = waiting[trial + 1 :], max(FIRST_BATCH, len(sources) // 2) if wrong else len(sources) + FIRST_BATCH
+            waiting, n_trials = (
+                waiting[trial + 1 :],
+                max(FIRST_BATCH, len(sources) // 2) if wrong else len(sources) + FIRST_BATCH,
+            )
 
     def _try(self, node: Node | None, reads: dict[int, Bool[np.ndarray, "trial source"]]) -> list[float]:
         return self._mean_loss(circuit.trials(node, reads) for circuit in self.circuits)

@@ -13,6 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.discovery.problem import Finding, Problem
+from recgap_core.engine.devices import floats_to_use
 from recgap_core.engine.gradients import intact_gradient
 from recgap_core.engine.threads import n_workers_for, side_by_side
 from recgap_core.prompts import Prompts
@@ -35,7 +36,7 @@ def _attribute(problem: Problem, input_gates: Sequence[float]) -> Finding:
         run, loss = problem.prepare(batch)
         return intact_gradient(run, input_gates, loss)
 
-    most_tokens = GRADIENT_FLOATS // (len(graph.receivers) * model.config.d_model)
+    most_tokens = floats_to_use(model.W_E, GRADIENT_FLOATS) // (len(graph.receivers) * model.config.d_model)
     batches = list(problem.batches(lambda prompts: most_tokens // prompts.length))
     scores = model.W_E.new_zeros(graph.legal.shape)
     with torch.no_grad():

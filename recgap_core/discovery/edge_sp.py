@@ -12,9 +12,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.discovery.problem import Finding, Problem
+from recgap_core.discovery.problem import NO_GRADIENT, Finding, Problem
 from recgap_core.engine.gradients import EdgeGates, Loss, run_with_source_gates
 from recgap_core.engine.resampled import Resampled
+from recgap_core.errors import RecgapError
 from recgap_core.stable import random_stream
 
 # The hard-concrete distribution of Louizos et al. (2018), with the constants that all peers use.
@@ -25,7 +26,9 @@ INITIAL = math.log(5)
 ADAM_BETAS = (0.9, 0.9)
 
 
-def sample_gates(theta: Float[Tensor, " component"], uniform: Float[Tensor, " component"]) -> Float[Tensor, " component"]:
+def sample_gates(
+    theta: Float[Tensor, " component"], uniform: Float[Tensor, " component"]
+) -> Float[Tensor, " component"]:
     concrete = ((uniform.logit(NOISE_MARGIN) + theta) / TEMPERATURE).sigmoid()
     return (concrete * (HIGH - LOW) + LOW).clamp(0, 1)
 
@@ -54,14 +57,17 @@ def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float,
     theta = like.new_full((n_components,), INITIAL, requires_grad=True)
     optimizer = torch.optim.Adam([theta], learning_rate, ADAM_BETAS, eps=1e-12)
     noise, losses = random_stream("gates", problem.seed), []
+    has_pull = like.new_zeros((), dtype=torch.bool)
     for step in range(steps):
         n_prompts, run, loss = batches[step % len(batches)]
         value = gated_loss(sample_gates(theta, like.new_tensor(noise.random_sample(n_components))), run, loss)
         excess = (expected_open(theta) / problem.size - 1).relu()
-        optimizer.zero_grad()
-        (value * len(batches) / problem.n_prompts + penalty * excess).backward()
+        (pull,) = torch.autograd.grad(value * len(batches) / problem.n_prompts, theta)
+        theta.grad, has_pull = pull + torch.autograd.grad(penalty * excess, theta)[0], has_pull | pull.any()
         optimizer.step()
         losses.append(value.detach() / n_prompts)
         problem.report("steps", step + 1, steps)
+    if not has_pull:  # the penalty alone would leave an arbitrary circuit
+        raise RecgapError(NO_GRADIENT)
     details = {"expected_size": expected_open(theta).item(), "loss": torch.cat(losses[-len(batches) :]).mean().item()}
     return Finding(theta.detach().cpu().numpy(), details)

@@ -3,17 +3,17 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
+from recgap_core.circuits import RANKINGS
 from recgap_core.discovery.attribution import eap, eap_ig
 from recgap_core.discovery.edge_sp import edge_sp
 from recgap_core.discovery.problem import Finding
 from recgap_core.discovery.threshold import acdc
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import RecgapError, require_count, require_known
 
 OBJECTIVES = ("kl", "ld")
-RANKINGS = ("absolute", "signed")
 SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the method's function
 
 
@@ -59,6 +59,8 @@ def _checked(name: str, value: Any, kind: type) -> Any:
     elif kind is bool:
         if not isinstance(value, bool):
             raise RecgapError(f"{name} must be true or false, not {value!r}")
-    elif isinstance(value, bool) or not isinstance(value, Integral if kind is int else Real) or not 0 < value < math.inf:
-        raise RecgapError(f"{name} must be a positive {'whole ' * (kind is int)}number, not {value!r}")
+    elif kind is int:
+        require_count(name, value)
+    elif not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise RecgapError(f"{name} must be a positive number, not {value!r}")
     return kind(value)

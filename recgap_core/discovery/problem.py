@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
 
 from recgap_core.circuits import Unit
 from recgap_core.engine.gradients import Loss
@@ -18,6 +18,7 @@ from recgap_core.metrics import Judge
 from recgap_core.models.model import Model
 from recgap_core.prompts import Prompts
 
+NO_GRADIENT = "the objective has no gradient on these prompts: no edge changes it"
 Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
 
 
@@ -77,8 +78,3 @@ class Problem:
     def _judging_model(self) -> Model:
         """A toy model can be so sure of its few classes that an edge's effect on KL is below float32's resolution."""
         return self.model.to(torch.float64) if len(self.model.vocabulary_tiles) == 1 else self.model
-
-
-def strongest(scores: Scores, size: int) -> Int[np.ndarray, " size"]:
-    """Exactly `size` components. A tie goes to the one nearer the logits, and an unmeasured one comes last."""
-    return np.argsort(np.nan_to_num(scores, nan=-np.inf), kind="stable")[::-1][:size]

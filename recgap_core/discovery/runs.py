@@ -4,18 +4,18 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from recgap_core.circuits import Circuit, Unit
+from recgap_core.circuits import Circuit, Unit, strongest
 from recgap_core.discovery.methods import METHODS, SHARED_SETTINGS, complete_settings
-from recgap_core.discovery.problem import Finding, Journal, Problem, strongest
+from recgap_core.discovery.problem import NO_GRADIENT, Finding, Journal, Problem
+from recgap_core.engine.devices import exact_float32
 from recgap_core.engine.plan import connected_size
-from recgap_core.errors import RecgapError
+from recgap_core.errors import RecgapError, require_count
 from recgap_core.prompts import Prompts
 from recgap_core.stable import digest, random_stream
 from recgap_core.tasks.task import Task
@@ -36,12 +36,16 @@ class Discovery:
     def connected_size(self) -> int:
         return connected_size(self.circuit)
 
+    @property
+    def score_of(self) -> dict[str, float]:
+        """Every measured score, by name."""
+        measured = self.scores.dropna()
+        return dict(zip(measured["component"], measured["score"].tolist(), strict=True))
+
     def save(self, path: str | Path) -> None:
         """A circuit file that also holds the settings and every measured score."""
-        measured = self.scores.dropna()
         provenance = self.settings | {"connected_size": self.connected_size, "details": self.details}
-        scores = dict(zip(measured["component"], measured["score"].tolist(), strict=True))
-        self.circuit.save(path, provenance=provenance, scores=scores)
+        self.circuit.save(path, provenance=provenance, scores=self.score_of)
 
     def __repr__(self) -> str:
         circuit = self.circuit
@@ -60,20 +64,22 @@ class Run:
     def of(cls, task: Task, method: str, size: int | None = None, seed: int = 0, **given: Any) -> "Run":
         """Checked, before any work."""
         settings = complete_settings(method, given)
-        if size is None and task.reference is None:
-            raise RecgapError("give a size: only a built-in task has a reference to take it from")
-        run = cls(task, method, task.reference.size if size is None and task.reference else size, seed, settings)
-        if not isinstance(run.size, Integral) or not 1 <= run.size <= len(run.components):
-            raise RecgapError(f"the size must be from 1 to the graph's {len(run.components)} {run.unit}s, not {size!r}")
-        if not isinstance(seed, Integral):
-            raise RecgapError(f"the seed must be a whole number, not {seed!r}")
+        if size is None:
+            if task.reference is None:
+                raise RecgapError("give a size: only a built-in task has a reference to take it from")
+            size = task.reference.size
+        run = cls(task, method, require_count("the size", size), require_count("the seed", seed, 0), settings)
+        if size > len(run.components):
+            raise RecgapError(f"the size {size} is beyond the graph's {len(run.components)} {run.unit}s")
         available = sum(map(len, task.splits["discovery"]))
-        if not available or given.get("n_prompts", 0) > available:
+        if not available:
+            raise RecgapError(f"{task.name} has no discovery prompts; give some complete rows the split 'discovery'")
+        if given.get("n_prompts", 0) > available:
             raise RecgapError(f"{task.name} has {available} discovery prompts, and {settings['n_prompts']} are wanted")
         if settings["objective"] == "ld" and not all(prompts.answers for prompts in task.splits["discovery"]):
             raise RecgapError("LD needs the columns 'correct' and 'incorrect'; without them, use the objective kl")
         settings["n_prompts"] = min(settings["n_prompts"], available)
-        return replace(run, size=int(run.size), seed=int(seed))
+        return run
 
     @property
     def unit(self) -> Unit:
@@ -91,17 +97,24 @@ class Run:
         drawn, first = [], 0
         for group in groups:
             donors = group.donors[np.arange(len(group)), stream.randint(group.donors.shape[1], size=len(group)), None]
-            drawn.append(replace(group, donors=donors)[chosen[(first <= chosen) & (chosen < first + len(group))] - first])
+            drawn.append(
+                replace(group, donors=donors)[chosen[(first <= chosen) & (chosen < first + len(group))] - first]
+            )
             first += len(group)
         return [prompts for prompts in drawn if len(prompts)]
 
     @cached_property
     def key(self) -> str:
         size = self.size if METHODS[self.method].aims_at_size else None
-        settings = json.dumps({name: value for name, value in self.settings.items() if name != "ranking"}, sort_keys=True)
+        settings = json.dumps(
+            {name: value for name, value in self.settings.items() if name != "ranking"}, sort_keys=True
+        )
         tokens = (part for prompts in self.prompts for part in (prompts.key, prompts.donors))
-        return digest(PROTOCOL, self.task.checkpoint.identity, self.method, self.unit, size, self.seed, settings, *tokens)
+        return digest(
+            PROTOCOL, self.task.checkpoint.identity, self.method, self.unit, size, self.seed, settings, *tokens
+        )
 
+    @exact_float32()
     def find(self, device: str, journal: Journal, report: Callable[[str, int, int], object]) -> Finding:
         if all((prompts.tokens == prompts.donors[:, 0]).all() for prompts in self.prompts):
             raise RecgapError("every discovery prompt equals its donor, so no edge has an effect or a gradient")
@@ -110,12 +123,12 @@ class Run:
         own = {name: value for name, value in self.settings.items() if name not in SHARED_SETTINGS}
         finding = METHODS[self.method].run(problem, **own)
         if not np.nan_to_num(finding.scores).any():
-            raise RecgapError(f"{objective.upper()} has no gradient on these prompts: it does not depend on any edge")
+            raise RecgapError(NO_GRADIENT)
         return replace(finding, scores=finding.scores.astype(np.float32))  # as it is stored
 
     def conclude(self, finding: Finding) -> Discovery:
         scores = finding.scores
-        order = strongest(abs(scores) if self.settings.get("ranking") == "absolute" else scores, len(scores))
+        order = strongest(scores, self.settings.get("ranking"))
         members = np.zeros(len(scores), dtype=bool)
         members[order[: self.size]] = True
         circuit = Circuit(f"{self.method}_s{self.seed}", self.task.checkpoint.name, self.task.graph, self.unit, members)

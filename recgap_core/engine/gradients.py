@@ -55,7 +55,9 @@ def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) ->
             gate = like.new_tensor([input_gate], requires_grad=True)
             trace = run_with_source_gates(run, torch.cat([gate, gates[1:]]))
             gradients = torch.autograd.grad(loss(trace.scored), trace.ports)
-        runs.append([[tensor.detach() for tensor in part] for part in zip(trace.inputs, trace.ports, gradients, strict=True)])
+        runs.append(
+            [[tensor.detach() for tensor in part] for part in zip(trace.inputs, trace.ports, gradients, strict=True)]
+        )
     intact = trace if input_gates[-1] == 1 else run_with_source_gates(run, gates)
     deltas = zeros(len(gates) * like.numel(), like).view(len(gates), -1)
     deltas[0] = like.flatten()
@@ -131,7 +133,10 @@ class EdgeGates:
 
 
 def _through_ports(
-    model: Model, sublayer: Sublayer, passes: Sequence[Sequence[Tensor]], out: Float[Tensor, "receiver prompt pos d_model"]
+    model: Model,
+    sublayer: Sublayer,
+    passes: Sequence[Sequence[Tensor]],
+    out: Float[Tensor, "receiver prompt pos d_model"],
 ) -> Float[Tensor, "receiver prompt pos d_model"]:
     """The gradient at each receiver's input, summed over passes of (inputs, ports, gradient at the ports).
 

@@ -108,7 +108,9 @@ def _restoring_reads(
     undoes = np.stack([circuit.unrestored for circuit in circuits]) & restored[..., None]
     undone = np.flatnonzero(undoes.any(axis=(0, 1)))
     wanted = np.concatenate([restored[..., None], undoes[..., undone]], axis=2)
-    return undone.tolist(), np.where(wanted, np.arange(SHIFT_SLOT, FIRST_UNDO_SLOT + len(undone), dtype=np.int32), UNREAD)
+    return undone.tolist(), np.where(
+        wanted, np.arange(SHIFT_SLOT, FIRST_UNDO_SLOT + len(undone), dtype=np.int32), UNREAD
+    )
 
 
 def liveness(

@@ -36,7 +36,9 @@ class Resampled:
         start = shared_prefix(unscored)
         first_heads = (node for node in graph.nodes if node.head == 0)
         past = [model.project_all(node.layer, context.streams[node.stage][:1, :start])[1:] for node in first_heads]
-        return cls(model, graph, context.select(slice(None), slice(start, None)), input_delta[:, start:], past, n_scored)
+        return cls(
+            model, graph, context.select(slice(None), slice(start, None)), input_delta[:, start:], past, n_scored
+        )
 
     def z_deltas(
         self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from recgap_core.circuits import Circuit
 from recgap_core.engine.context import Context, record
+from recgap_core.engine.devices import floats_to_use
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import FIRST_UNDO_SLOT, INPUT_SLOT, SHIFT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
 from recgap_core.engine.stages import Past, Stage, stages_of
@@ -40,8 +41,8 @@ def run_circuits(
 ) -> Float[Tensor, "circuit prompt scored d_model"]:
     """The stream that each circuit's logits read at the last `n_scored` positions of equally long prompts.
 
-    `intact` is the run that restored edges read, by default that on `tokens`. `batch_size` is the number of prompts that run
-    together; by default, as many as the table holds.
+    `intact` is the run that restored edges read, by default that on `tokens`. `batch_size` is the number of prompts
+    that run together; by default, as many as the table holds.
     """
     n_prompts, length = tokens.shape
     context = context.select(slice(None), slice(length))
@@ -54,9 +55,9 @@ def run_circuits(
     segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
     slot_floats = _longest(segments) * model.config.d_model
 
-    results = []
-    for plan in _plans(circuits, context.is_run, most_slots=TABLE_FLOATS // slot_floats):
-        capacity = TABLE_FLOATS // (plan.n_slots * slot_floats)
+    results, table_floats = [], floats_to_use(input_deltas, TABLE_FLOATS)
+    for plan in _plans(circuits, context.is_run, most_slots=table_floats // slot_floats):
+        capacity = table_floats // (plan.n_slots * slot_floats)
         n_workers = n_workers_for(model, min(capacity, n_prompts))
         n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
         in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
@@ -142,7 +143,11 @@ def _execute(
 
 
 def _write_undo_slots(
-    model: Model, sources: list[int], replaced: Context, intact: Context, slots: Float[Tensor, "slot prompt pos d_model"]
+    model: Model,
+    sources: list[int],
+    replaced: Context,
+    intact: Context,
+    slots: Float[Tensor, "slot prompt pos d_model"],
 ) -> None:
     """Each source's replacement less its intact output."""
     nodes = Graph.of(model.config).nodes

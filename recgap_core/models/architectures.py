@@ -21,7 +21,9 @@ class _Family:
 
 
 _SIZES = ("num_hidden_layers", "num_attention_heads", "hidden_size", "max_position_embeddings", "hidden_act")
-_LLAMA = _Family((*_SIZES, "rms_norm_eps"), (32, 32, 4096, 2048, "silu", 1e-6), {"use_sliding_window": False}, gated=True)
+_LLAMA = _Family(
+    (*_SIZES, "rms_norm_eps"), (32, 32, 4096, 2048, "silu", 1e-6), {"use_sliding_window": False}, gated=True
+)
 FAMILIES = {
     "gpt2": _Family(
         ("n_layer", "n_head", "n_embd", "n_positions", "activation_function", "layer_norm_epsilon"),

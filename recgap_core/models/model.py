@@ -113,7 +113,9 @@ class Model:
         self, layer: int, streams: Float[Tensor, "head 3 prompt pos d_model"]
     ) -> Float[Tensor, "3 head prompt pos d_head"]:
         """A layer's queries, keys and values, when each port reads a stream of its own."""
-        flat = self._project(streams.flatten(2, 3), self.W_by_head[layer], self.b_QKV[layer].transpose(0, 1)[:, :, None])
+        flat = self._project(
+            streams.flatten(2, 3), self.W_by_head[layer], self.b_QKV[layer].transpose(0, 1)[:, :, None]
+        )
         return flat.unflatten(2, streams.shape[2:4]).transpose(0, 1)
 
     def project_all(

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from recgap_core.circuits import Circuit
-from recgap_core.discovering import obtain
+from recgap_core.discovering import obtain, stored_finding
 from recgap_core.discovery.methods import METHODS
 from recgap_core.discovery.runs import Discovery, Run
 from recgap_core.report.experiments import ranking_scores, reference_of
@@ -40,14 +40,22 @@ def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[R
     """A run for each of the profile's seeds, on the book's budget but for `changes`."""
     family = "gpt2" if task.checkpoint.name == "gpt2" else "small"
     budget = BUDGETS.get((task.name, method)) or BUDGETS.get((family, method), {})
-    budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method]) | changes
+    budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method])
+    budget["n_prompts"] = min(budget.get("n_prompts", METHODS[method].defaults["n_prompts"]), profile.n_prompts)
+    budget |= {**profile.budgets.get(method, {}), **changes}
     n_seeds = profile.n_seeds // 2 * profile.thorough if (task.name, method) in SLOW_RUNS else profile.n_seeds
     return [Run.of(task, method, seed=seed, **budget) for seed in range(n_seeds)]
 
 
 def discoveries(task: Task, settings: Settings, methods: Sequence[str] = tuple(METHODS)) -> list[Discovery]:
     runs = [run for method in methods for run in runs_of(task, method, settings.profile)]
-    return [obtain(run, settings.store, settings.device) for run in runs]
+    return obtain(runs, settings.store, settings.executor)
+
+
+def discovery_left(tasks: Sequence[Task], settings: Settings, methods: Sequence[str] = tuple(METHODS)) -> str:
+    runs = [run for task in tasks for method in methods for run in runs_of(task, method, settings.profile)]
+    left = sum(stored_finding(run, settings.store) is None for run in runs)
+    return f"Discovery: {len(runs) - left:,} runs are stored, and {left:,} are left."
 
 
 def discovery_scores(task: Task, found: Sequence[Discovery], settings: Settings) -> pd.DataFrame:

@@ -1,15 +1,15 @@
 """The experiments that more than one chapter reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
 from recgap_core.api import load_circuit
 from recgap_core.circuits import Circuit
 from recgap_core.edits import FIRST_SEED, controlled_edits
-from recgap_core.evaluation import INTERVENTIONS
+from recgap_core.evaluation import INTERVENTIONS, list_jobs
 from recgap_core.report.settings import Settings
-from recgap_core.scoring import gather, summary_table
+from recgap_core.scoring import gather, prompt_table, summary_table, survey
 from recgap_core.tasks.task import Task
 
 # Faithfulness under every intervention on validation prompts, and Q on test prompts.
@@ -22,7 +22,22 @@ def reference_of(task: Task) -> Circuit:
 
 def ranking_scores(pool: Sequence[Circuit], task: Task, settings: Settings) -> pd.DataFrame:
     """What `pairs` needs, as `score` returns it."""
-    return summary_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.device))
+    return summary_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.executor))
+
+
+def prompt_scores(pool: Sequence[Circuit], task: Task, settings: Settings) -> pd.DataFrame:
+    """The same for each prompt and donor."""
+    return prompt_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.executor))
+
+
+def scoring_left(pools: Mapping[Task, Sequence[Circuit]], settings: Settings) -> str:
+    """How much of the pools' scoring is stored. A pass is one circuit on one block of prompts."""
+    total = left = 0
+    for task, pool in pools.items():
+        known, units = survey(list_jobs(task, RANKING_CONDITIONS), pool, settings.store)
+        total += len(known) * len({circuit.key for circuit in pool})
+        left += sum(len(group) for _, group in units)
+    return f"Scoring: {total - left:,} passes are stored, and {left:,} are left."
 
 
 def edit_pool(task: Task, settings: Settings) -> list[Circuit]:

@@ -2,18 +2,30 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from recgap_core.errors import require_known
+from recgap_core.discovery.methods import complete_settings
+from recgap_core.errors import RecgapError, known_names, require_count, require_known
+from recgap_core.execution import Executor
+from recgap_core.files import DATA
 from recgap_core.store import Store
 from recgap_core.tasks import PANEL, REPLICA_PANEL, TASKS, load_task
 from recgap_core.tasks.task import Task
 
-PROJECT = Path(__file__).parents[2]
-RESULTS = PROJECT / "book" / "results"
-PARAMETERS = ("tasks", "profile", "weights", "weights_dir", "device", "store")
+RESULTS = DATA / "book" / "results"
+PARAMETERS = (
+    "tasks",
+    "profile",
+    "n_prompts",
+    "n_seeds",
+    "budgets",
+    "weights",
+    "weights_dir",
+    "device",
+    "store",
+    "scheduler",
+)
 PANELS = {"replica": REPLICA_PANEL, "published": PANEL}
 
 
@@ -22,9 +34,14 @@ class Profile:
     n_prompts: int  # in each split
     n_seeds: int
     thorough: bool = True  # otherwise discovery gets a token budget
+    budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
 
-PROFILES = {"paper": Profile(n_prompts=100, n_seeds=10), "quick": Profile(n_prompts=10, n_seeds=3, thorough=False)}
+PROFILES = {
+    "paper": Profile(n_prompts=100, n_seeds=10),
+    "quick": Profile(n_prompts=10, n_seeds=3, thorough=False),
+    "large": Profile(n_prompts=100, n_seeds=30),
+}
 
 
 @dataclass(frozen=True)
@@ -32,20 +49,20 @@ class Settings:
     task_names: tuple[str, ...]
     profile: Profile
     weights_dir: str
-    device: str
+    executor: Executor
     store: Store
 
     @classmethod
     def of(cls, namespace: Mapping[str, Any], extra: Sequence[str] = ()) -> "Settings":
         """From a notebook's `globals()`. `extra` names the parameters that only this notebook has."""
-        for name in _injected_names(namespace.get("In", [])):
-            require_known("parameter", name, (*PARAMETERS, *extra))
-        require_known("profile", namespace["profile"], PROFILES)
+        check_parameters(namespace, (*PARAMETERS, *extra))
         require_known("weights", namespace["weights"], PANELS)
-        names = expand_names("task", namespace["tasks"], TASKS, PANELS[namespace["weights"]])
-        store = Store(Store.of(str(namespace["store"] or "")).folder, shipped=(RESULTS,))
         return cls(
-            names, PROFILES[namespace["profile"]], str(namespace["weights_dir"] or ""), namespace["device"], store
+            expand_names("task", namespace["tasks"], TASKS, PANELS[namespace["weights"]]),
+            _profile(namespace),
+            str(namespace["weights_dir"] or ""),
+            Executor(namespace["device"], namespace.get("scheduler")),
+            Store(Store.of(str(namespace["store"] or "")).folder, shipped=(RESULTS,)),
         )
 
     def tasks(self) -> list[Task]:
@@ -54,12 +71,27 @@ class Settings:
         ]
 
 
+def check_parameters(namespace: Mapping[str, Any], valid: Sequence[str]) -> None:
+    for name in _injected_names(namespace.get("In", [])):
+        require_known("parameter", name, valid)
+
+
 def expand_names(kind: str, given: object, valid: Sequence[str], everything: Sequence[str]) -> tuple[str, ...]:
     """A list of names, or the string with commas that papermill's `-p` passes. "all" stands for `everything`."""
-    names = [str(name).strip() for name in (given if isinstance(given, list | tuple) else str(given).split(","))]
-    for name in names or [""]:
-        require_known(kind, name, ("all", *valid))
+    names = known_names(kind, given, ("all", *valid))
     return tuple(dict.fromkeys(each for name in names for each in (everything if name == "all" else [name])))
+
+
+def _profile(namespace: Mapping[str, Any]) -> Profile:
+    require_known("profile", namespace["profile"], PROFILES)
+    given = {name: value for name in ("n_prompts", "n_seeds") if (value := namespace.get(name)) is not None}
+    counts: dict[str, Any] = {name: require_count(name, value) for name, value in given.items()}
+    budgets = namespace.get("budgets") or {}
+    if not isinstance(budgets, Mapping) or not all(isinstance(each, Mapping) for each in budgets.values()):
+        raise RecgapError(f"budgets must map methods to their settings, and is {budgets!r}")
+    for method, settings in budgets.items():
+        complete_settings(method, settings)
+    return replace(PROFILES[namespace["profile"]], budgets=budgets, **counts)
 
 
 def _injected_names(cells: Sequence[str]) -> list[str]:

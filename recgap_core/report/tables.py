@@ -2,16 +2,29 @@
 
 from collections.abc import Sequence
 from html import escape
+from pathlib import Path
 
 import pandas as pd
 from IPython.display import HTML
 
-from recgap_core.report.settings import PROJECT
+from recgap_core.files import DATA, IS_CHECKOUT
 
-PAPER = PROJECT / "book" / "paper"
-TABLES = PROJECT / "_build" / "tables"
+PAPER = DATA / "book" / "paper"
+TABLES = (DATA if IS_CHECKOUT else Path()) / "_build" / "tables"
 FOLD_FROM_ROWS = 16
-LABELS = {"ioi": "IOI", "kl": "KL", "ld": "LD", "pd": "PD", "resample": "Resampling", "R-C": "R–C", "C-C": "C–C"}
+LABELS = {
+    "eap": "EAP",
+    "eap-ig": "EAP-IG",
+    "acdc": "ACDC",
+    "edge-sp": "Edge-SP",
+    "ioi": "IOI",
+    "kl": "KL",
+    "ld": "LD",
+    "pd": "PD",
+    "resample": "Resampling",
+    "R-C": "R–C",
+    "C-C": "C–C",
+}
 
 
 def label(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import require_count, require_known
 from recgap_core.tasks.cases import CASES
 from recgap_core.tasks.docstring import docstring_task
 from recgap_core.tasks.gpt2_tasks import SAMPLERS, gpt2_task
@@ -20,8 +20,7 @@ def load_task(name: str, *, n_prompts: int = 100, weights_dir: str | Path | None
     `weights_dir` is a folder with the published Docstring or InterpBench files, to use in place of the hub.
     """
     require_known("task", name, TASKS)
-    if not isinstance(n_prompts, int) or n_prompts < 1:
-        raise RecgapError(f"n_prompts must be a whole number of at least 1, not {n_prompts!r}")
+    n_prompts = require_count("n_prompts", n_prompts)
     if name in SAMPLERS:
         return gpt2_task(name, n_prompts)
     build = docstring_task if name.startswith("docstring") else interpbench_task

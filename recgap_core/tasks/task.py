@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from jaxtyping import Int
 
-from recgap_core.circuits import Circuit, read_circuit
+from recgap_core.circuits import Circuit
 from recgap_core.engine.context import forward
 from recgap_core.errors import RecgapError
+from recgap_core.formats.reading import read_circuit
 from recgap_core.graph import Graph
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.models.model import Config, Model

@@ -11,6 +11,7 @@ import pandas as pd
 
 import recgap_core as recgap
 from recgap_core.edits import edit
+from recgap_core.execution import Executor
 from recgap_core.report.experiments import RANKING_CONDITIONS
 from recgap_core.scoring import gather
 from recgap_core.store import Store
@@ -27,7 +28,11 @@ def edits_with_one_donor(store, name, k, n_prompts, n_circuits):
 def section_3_on_interpbench(store):
     for task in (recgap.load_task(name) for name in REPLICA_PANEL if name.startswith("interpbench")):
         gather(
-            task, [task.reference, *recgap.controlled_edits(task.reference)], RANKING_CONDITIONS, Store.of(store), "cpu"
+            task,
+            [task.reference, *recgap.controlled_edits(task.reference)],
+            RANKING_CONDITIONS,
+            Store.of(store),
+            Executor(),
         )
 
 

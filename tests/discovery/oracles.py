@@ -93,7 +93,7 @@ def slow_eap_ig(problem, steps):
 
 
 def slow_acdc(problem, threshold, start=None):
-    """The edges that stay, and each tested edge's effect. With heads as the unit, a head's effect is its logits edge's."""
+    """The edges that stay, and each tested edge's effect. A head's is noted on its edge to the logits."""
     graph, cases = problem.graph, examples(problem)
     kept, effects = set(graph.edges if start is None else start), {}
     current = mean_loss(cases, lambda edge: edge in kept)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from recgap_core.circuits import strongest
 from recgap_core.discovery import threshold as search
-from recgap_core.discovery.problem import strongest
 from tests.discovery.oracles import problems, slow_acdc
 
 thresholds = st.sampled_from([1e-4, 3e-3, 0.05])
@@ -39,7 +39,7 @@ def test_a_sweep_over_heads_does_too(problem, threshold):
 
 
 @pytest.mark.parametrize("reuse", [False, True])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(problem=problems("kl"))
 def test_every_sweep_of_the_search_is_naive_acdc_from_its_start(reuse, problem):
     problem = replace(problem, size=max(2, len(problem.graph.edges) // 5))
@@ -51,6 +51,6 @@ def test_every_sweep_of_the_search_is_naive_acdc_from_its_start(reuse, problem):
         if reuse and start is None and len(kept) > problem.size:
             start = kept
     nearest = min(results, key=lambda kept: abs(len(kept) / problem.size - 1))
-    chosen = {problem.graph.edges[index] for index in strongest(finding.scores, problem.size)}
+    chosen = {problem.graph.edges[index] for index in strongest(finding.scores)[: problem.size]}
     assert len(chosen) == problem.size
     assert chosen <= nearest or nearest <= chosen

@@ -10,7 +10,7 @@ from transformer_lens.tools.analysis.attribution_patching import FaithfulnessCon
 from transformers import AutoTokenizer
 
 from recgap_core.graph import Graph
-from recgap_core.models.gpt2 import open_gpt2
+from recgap_core.pretrained import open_model
 from tests.strategies import Scene, random_circuit, seeds
 
 
@@ -18,7 +18,7 @@ from tests.strategies import Scene, random_circuit, seeds
 def both(tiny_gpt2):
     tokenizer = AutoTokenizer.from_pretrained(tiny_gpt2)
     bridge = TransformerBridge.boot_transformers(str(tiny_gpt2), tokenizer=tokenizer, device="cpu")
-    return bridge.eval(), open_gpt2(str(tiny_gpt2))[0].load()
+    return bridge.eval(), open_model(tiny_gpt2).checkpoint.load()
 
 
 def lens_node(name, position, reading):

@@ -15,7 +15,9 @@ def test_the_gradient_at_open_gates_matches_autograd_on_the_hooked_model(problem
     expected = mean_loss(examples(problem), lambda edge: values[graph.edge_index(edge)])
     expected.backward()
 
-    gates = torch.zeros(graph.legal.shape, dtype=torch.float64).masked_scatter(torch.tensor(graph.legal), values.detach())
+    gates = torch.zeros(graph.legal.shape, dtype=torch.float64).masked_scatter(
+        torch.tensor(graph.legal), values.detach()
+    )
     batches = list(map(problem.prepare, problem.prompts))
     shared_memory = EdgeGates([run for run, _ in batches])
     losses, gradients = zip(*(shared_memory.gradient(run, gates, loss) for run, loss in batches), strict=True)

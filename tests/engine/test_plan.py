@@ -1,7 +1,7 @@
 """The plan's savings. That they are exact is tested in test_run.py."""
 
 from recgap_core.circuits import Circuit
-from recgap_core.engine.plan import compile_plan
+from recgap_core.engine.plan import compile_plan, connected_size
 from recgap_core.graph import Graph
 
 GRAPH = Graph(n_layers=3, n_heads=2, has_mlps=True)
@@ -27,3 +27,8 @@ def test_only_keys_and_values_need_earlier_positions():
 def test_circuits_share_a_node_until_its_ancestors_differ():
     common = ["input->m0", "m0->m1", "m1->m2", "m2->logits"]
     assert work(common, [*common, "input->m1"]) == {"m0": (1, 0), "m1": (2, 0), "m2": (2, 0)}
+
+
+def test_connected_size_counts_edges_on_a_path():
+    on_path, dead_end, unreached = ["input->m0", "m0->logits"], ["m0->m1"], ["a0.h0->m0", "m2->logits"]
+    assert connected_size(Circuit.of("c", "tiny", GRAPH, on_path + dead_end + unreached)) == 2

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from recgap_core.engine import mixing, run, stages, threads
-from recgap_core.engine.context import Context
+from recgap_core.engine.context import Context, record
+from recgap_core.engine.plan import compile_plan
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
 
@@ -87,3 +88,24 @@ def test_context_is_freed_without_waiting_for_the_garbage_collector(scene):
         assert not any(type(held) is Context for held in gc.get_objects())
     finally:
         gc.enable()
+
+
+@given(scenes(), interventions)
+def test_restoring_from_another_run_matches_the_hook_based_evaluator(scene, intervention):
+    circuit, others, bank = scene.circuits[-1], scene.donors.flip(0, 1), [row for part in scene.bank for row in part]
+    expected = [
+        slow_logits(scene.model, circuit, prompt, intervention, donor, bank, other)[-scene.n_scored :]
+        for prompt, donor, other in zip(scene.tokens, scene.donors, others, strict=True)
+    ]
+    assert_close(scene.logits([circuit], intervention, intact=record(scene.model, others))[0], torch.stack(expected))
+
+
+@settings(max_examples=10)
+@given(scenes())
+def test_the_hot_loop_reads_no_value_back(scene):
+    """A tensor on the meta device has no values, so anything that would make a GPU's host wait fails there."""
+    model, (n_prompts, length) = scene.model.to("meta"), scene.tokens.shape
+    context, plan = record(model, scene.donors.to("meta")), compile_plan(scene.circuits, resampling=True)
+    segments = slice(0, 0), slice(0, 0), slice(0, length)
+    batches = list(run._execute(model, plan, context.streams[0], context, context, segments, 1, 1))
+    assert [tuple(streams.shape[:3]) for _, streams in batches] == [(len(plan.logits), 1, length)] * n_prompts

@@ -1,0 +1,52 @@
+"""An audit from start to end."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from recgap_core.auditing.findings import circuit_table, difference_table, misranking_table, verdict_table
+from recgap_core.auditing.page import Audit
+from recgap_core.circuits import Circuit
+from recgap_core.errors import RecgapError
+from recgap_core.execution import Executor
+from recgap_core.restoration import Case, search
+from recgap_core.scoring import gather, measurer, prompt_table, summary_table
+from recgap_core.store import Store
+from recgap_core.tasks.task import Task
+
+MOST_CIRCUITS = 30
+
+
+def audits(
+    task: Task,
+    circuits: list[Circuit],
+    interventions: Sequence[str],
+    levels: Sequence[int],
+    attempts: int,
+    store: Store,
+    executor: Executor,
+) -> Iterator[Audit]:
+    """The audit as soon as it has its verdicts, and again once restoration has been tried."""
+    if not 2 <= len(circuits) <= MOST_CIRCUITS:
+        raise RecgapError(f"an audit compares 2 to {MOST_CIRCUITS} circuits, not {len(circuits)}")
+    if empty := [split for split in ("validation", "test") if not task.splits[split]]:
+        raise RecgapError(f"{task.name} has no prompts in the split {empty[0]!r}")
+    conditions = [*(("validation", intervention) for intervention in interventions), ("test", "resample")]
+    results = gather(task, circuits, conditions, store, executor)
+    scores, verdicts = summary_table(circuits, results), verdict_table(circuits, prompt_table(circuits, results), task)
+    misranked = misranking_table(scores, verdicts)
+    flagged = misranked.loc[misranked["decided"], ["better", "worse", "intervention", "metric"]].reset_index(drop=True)
+    named = {circuit.name: circuit for circuit in circuits}
+    # One seed for all: the cases then share their restored circuits.
+    cases = [Case(named[better], named[worse], *rest) for better, worse, *rest in flagged.to_numpy()]
+
+    def repairs(cases: list[Case]) -> pd.DataFrame:
+        found = search(cases, measurer(task, store, executor), levels, attempts)
+        found["receivers"] = [" ".join(receivers) for receivers in found["receivers"]]
+        return flagged.merge(found, left_index=True, right_on="case").drop(columns="case")
+
+    tables = circuit_table(circuits, scores), scores, verdicts, misranked, repairs([]), difference_table(circuits)
+    yield (audit := Audit(task, circuits, *tables))
+    if cases and attempts:
+        yield replace(audit, repairs=repairs(cases))

@@ -1,0 +1,85 @@
+"""Context restoration: does giving two circuits some intact context make a score rank them rightly?
+
+1. An *attempt* draws a share, the *level*, of the receivers that have excluded edges, and restores them in both
+   circuits.
+2. At each level, the first attempt under which the score prefers the better circuit on validation prompts is chosen.
+3. The repair is *confirmed* if the score then prefers that circuit on test prompts too.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from recgap_core.circuits import Circuit
+from recgap_core.ranking import preference
+from recgap_core.stable import random_stream
+
+LEVELS = (80, 40, 20, 10)  # in percent
+ATTEMPTS = 5
+# Mean scores of some circuits on a split under an intervention: a row for each, in order.
+Measure = Callable[[Sequence[Circuit], str, str], pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Case:
+    better: Circuit
+    worse: Circuit
+    intervention: str
+    metric: str = "kl"
+    seed: int = 0
+    shared_only: bool = False  # restore only the edges that both circuits exclude
+
+    def receivers(self, level: int, attempt: int) -> list[str]:
+        graph = self.better.graph
+        excludes = (graph.legal & ~(self.better.kept & self.worse.kept)).any(axis=1)
+        order = random_stream("restoration", self.seed, level, attempt).permutation(len(excludes))
+        drawn = order[excludes[order]][: max(1, round(level / 100 * excludes.sum()))]
+        return [graph.receivers[receiver] for receiver in sorted(drawn)]
+
+    def restored(self, receivers: Sequence[str]) -> "Case":
+        better, worse = (
+            replace(circuit, spared=other if self.shared_only else None).restoring(receivers)
+            for circuit, other in ((self.better, self.worse), (self.worse, self.better))
+        )
+        return replace(self, better=better, worse=worse)
+
+
+def search(
+    cases: Sequence[Case], measure: Measure, levels: Sequence[int] = LEVELS, attempts: int = ATTEMPTS
+) -> pd.DataFrame:
+    """A row for each case and level. A gap is how far the score favours the worse circuit, so a repair is negative."""
+    rows = pd.DataFrame([(case, level) for case in range(len(cases)) for level in levels], columns=["case", "level"])
+    rows = rows.assign(attempts=0, chosen=False, validation_gap=np.nan, test_gap=np.nan, confirmed=False)
+    receivers: dict[int, list[str]] = {}
+
+    def judge(indices: pd.Index, split: str, verdict: str) -> None:
+        tried = [
+            cases[case].restored(receivers[index]) for index, case in zip(indices, rows["case"][indices], strict=True)
+        ]
+        rows.loc[indices, f"{split}_gap"], signs = gaps(tried, measure, split)
+        rows.loc[indices, verdict] = signs < 0
+
+    for attempt in range(attempts):
+        waiting = rows[~rows["chosen"]]
+        for index, case, level in zip(waiting.index, waiting["case"], waiting["level"], strict=True):
+            receivers[index] = cases[case].receivers(level, attempt)
+        rows.loc[waiting.index, "attempts"] += 1
+        judge(waiting.index, "validation", "chosen")
+    judge(rows.index[rows["chosen"]], "test", "confirmed")
+    return rows.assign(receivers=pd.Series(receivers, dtype=object))
+
+
+def gaps(cases: Sequence[Case], measure: Measure, split: str) -> tuple[np.ndarray, np.ndarray]:
+    """How far each case's score favours its worse circuit, and the sign of that, which is 0 for a tie."""
+    gap, sign = np.zeros((2, len(cases)))
+    for intervention in dict.fromkeys(case.intervention for case in cases):
+        chosen = {index: case for index, case in enumerate(cases) if case.intervention == intervention}
+        circuits = {circuit.key: circuit for case in chosen.values() for circuit in (case.better, case.worse)}
+        named = [replace(circuit, name=key) for key, circuit in circuits.items()]
+        scores = measure(named, split, intervention).set_index("circuit")
+        for index, case in chosen.items():
+            values = scores[case.metric]
+            gap[index], sign[index] = preference(case.metric, values[case.better.key], values[case.worse.key])
+    return gap, sign

@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+from hypothesis import given, settings
+
+import recgap_core as recgap
+from recgap_core.restoration import Case, search
+from recgap_core.stable import random_stream
+from tests.strategies import seeds
+
+TASK = recgap.load_task("interpbench-93-replica", n_prompts=6)
+BETTER, WORSE = recgap.controlled_edits(TASK.reference, seeds=[0])[2:4]
+
+
+def made_up(**seed_of_split):
+    def measure(circuits, split, intervention):
+        scores = [random_stream(circuit.key, seed_of_split[split]).rand() for circuit in circuits]
+        return pd.DataFrame({"circuit": [circuit.name for circuit in circuits], "kl": scores})
+
+    return measure
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_test_prompts_cannot_influence_the_choice_of_an_attempt(seed):
+    cases = [Case(BETTER, WORSE, "mean", seed=seed)]
+    first, second = (search(cases, made_up(validation=seed, test=test)) for test in (-1, -2))
+    assert first.drop(columns=["test_gap", "confirmed"]).equals(second.drop(columns=["test_gap", "confirmed"]))
+    assert not first["test_gap"].equals(second["test_gap"])
+    assert first["confirmed"].tolist() == ((first["validation_gap"] < 0) & (first["test_gap"] < 0)).tolist()
+
+
+def test_each_level_reports_its_first_repairing_attempt_with_the_engines_gaps():
+    found = recgap.restore(BETTER, WORSE, TASK, intervention="zero", levels=[40, 10], attempts=3)
+
+    def gap(receivers, split):
+        restored = [circuit.restoring(receivers) for circuit in (BETTER, WORSE)]
+        return -recgap.score(restored, TASK, interventions="zero", splits=split)["kl"].diff()[1]
+
+    cut = {edge.partition("->")[2] for edge in set(TASK.graph.edges) - (set(BETTER.edges) & set(WORSE.edges))}
+    assert found["chosen"].any()
+    for row in found.itertuples():
+        tried = [Case(BETTER, WORSE, "zero").receivers(row.level, attempt) for attempt in range(row.attempts)]
+        assert tried[-1] == row.receivers and len(row.receivers) == round(row.level / 100 * len(cut))
+        assert [gap(each, "validation") < 0 for each in tried] == [False] * (row.attempts - 1) + [row.chosen]
+        np.testing.assert_allclose(row.test_gap, gap(row.receivers, "test") if row.chosen else np.nan)
+
+
+def test_restoring_nothing_is_plain_evaluation():
+    assert BETTER.restoring([]).key == BETTER.key
+
+
+def test_sharing_only_leaves_the_other_circuits_edges_replaced():
+    everything = TASK.graph.receivers
+    plain, shared = (Case(BETTER, WORSE, "zero", shared_only=flag).restored(everything).worse for flag in (False, True))
+    kl = recgap.score({"plain": plain, "shared": shared}, TASK, interventions="zero", splits="test")["kl"]
+    assert kl[0] < 1e-5 < kl[1]

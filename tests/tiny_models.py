@@ -1,0 +1,44 @@
+"""Random two-layer models as Hugging Face saves them, with GPT-2's tokenizer and non-trivial norms and biases."""
+
+import shutil
+
+import torch
+
+from recgap_core.models.checkpoint import fetch
+
+SIZES = {"num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 16, "intermediate_size": 24}
+LLAMA3_ROPE = {
+    "rope_type": "llama3",
+    "factor": 4.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "rope_theta": 50.0,
+}
+FAMILIES = {
+    "gpt2": ("gpt2", {"n_layer": 2, "n_head": 2, "n_embd": 16, "n_positions": 24}),
+    "pythia": ("gpt_neox", SIZES | {"rotary_pct": 0.5}),
+    "serial neox": ("gpt_neox", SIZES | {"rotary_pct": 1.0, "use_parallel_residual": False}),
+    "llama": ("llama", SIZES | {"num_key_value_heads": 2}),
+    "llama 3, wide heads, biases": (
+        "llama",
+        SIZES
+        | {"head_dim": 8, "attention_bias": True, "mlp_bias": True, "tie_word_embeddings": True}
+        | {"rope_parameters": LLAMA3_ROPE | {"original_max_position_embeddings": 16}},
+    ),
+    "mistral": ("mistral", SIZES | {"num_key_value_heads": 1, "sliding_window": 12}),
+    "qwen2": ("qwen2", SIZES | {"num_key_value_heads": 2}),
+}
+
+
+def save_tiny(family, folder, **options):
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    kind, settings = FAMILIES[family]
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(kind, vocab_size=50257, bos_token_id=50256, **settings)
+    model = AutoModelForCausalLM.from_config(config).eval()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.4)
+    model.save_pretrained(folder, **options)
+    shutil.copyfile(fetch("openai-community/gpt2", "tokenizer.json"), folder / "tokenizer.json")
+    return model
