@@ -2,13 +2,16 @@ PYTHON ?= python3
 PROFILE ?= paper
 WEIGHTS ?= replica
 WEIGHTS_DIR ?=
-DEVICE ?= cpu
+DEVICE ?= auto
+SCHEDULER ?=
 # The quick profile starts from an empty store. Otherwise results go to the user's, so that a long run resumes.
 STORE ?= $(if $(filter quick,$(PROFILE)),_build/store)
 
 BIN := .venv/bin
 SOURCE := _build/source
-PARAMETERS := -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)" -r device "$(DEVICE)" -r store "$(STORE)"
+PLACE := -r device "$(DEVICE)" -r store "$(STORE)" -r scheduler "$(SCHEDULER)"
+SCALE := -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)"
+PAPERMILL := $(BIN)/papermill --stderr-file - --no-progress-bar --log-level WARNING
 
 .PHONY: book test lab benchmark
 
@@ -17,10 +20,11 @@ book: .venv/installed
 	rm -rf _build
 	mkdir -p $(SOURCE)/notebooks
 	cp -R _config.yml _toc.yml book $(SOURCE)
-	for notebook in notebooks/*.ipynb; do \
+	for notebook in $(filter-out %/audit.ipynb,$(sort $(wildcard notebooks/*.ipynb))); do \
 		echo "Running $$notebook"; \
-		$(BIN)/papermill $$notebook $(SOURCE)/$$notebook $(PARAMETERS) --stderr-file - --no-progress-bar --log-level WARNING || exit 1; \
+		$(PAPERMILL) $$notebook $(SOURCE)/$$notebook $(PLACE) $(SCALE) || exit 1; \
 	done
+	$(PAPERMILL) notebooks/audit.ipynb $(SOURCE)/notebooks/audit.ipynb $(PLACE) -r out _build/audit
 	$(BIN)/jupyter-book build $(SOURCE) --path-output . --warningiserror --nitpick --keep-going
 	cp -R _build/tables _build/html/tables
 
@@ -28,13 +32,14 @@ test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest tests notebooks --nbval-lax --nbval-current-env
+	OMP_NUM_THREADS=1 $(BIN)/pytest notebooks tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope
 
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks
 
 benchmark: .venv/installed .venv-peer/installed
 	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
+	$(BIN)/python -m tests.benchmarks.discovery --peer-python .venv-peer/bin/python --out book/results/discovery-speed.csv
 	$(BIN)/python -m tests.benchmarks.scale --out book/results/scale.csv
 
 # torch goes first and alone, so that pip takes the pinned build and no other package chooses one.

@@ -18,7 +18,7 @@ from recgap_core.formats import eap_ig
 from recgap_core.formats.listing import from_names
 from recgap_core.formats.reading import read_circuit
 from recgap_core.ranking import SCORES
-from recgap_core.restoration import ATTEMPTS, LEVELS, Case, search
+from recgap_core.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
 from recgap_core.scoring import gather, measurer, prompt_table, summary_table
 from recgap_core.store import Store
 from recgap_core.tasks import load_task
@@ -93,19 +93,25 @@ def restore(
     levels: Sequence[int] = LEVELS,
     attempts: int = ATTEMPTS,
     seed: int = 0,
+    control: str | None = None,
     store: Folder = None,
     device: str = "auto",
     scheduler: str | None = None,
 ) -> pd.DataFrame:
-    """Search for intact context under which a score prefers `better`: a row for each level, in percent of receivers."""
+    """Search for intact context under which a score prefers `better`: a row for each level, in percent of receivers.
+
+    The control "other-donor" restores from another prompt's donor, and "shared-edges" only what both circuits exclude.
+    """
+    if control is not None:
+        require_known("control", control, CONTROLS)
     require_known("intervention", intervention, INTERVENTIONS)
     require_known("metric", metric, SCORES)
     task, levels = _task(task), _levels(levels)
     if metric != "kl" and not all(prompts.answers for prompts in task.splits["validation"]):
         raise RecgapError(f"{metric.upper()} needs the columns 'correct' and 'incorrect'")
-    case = Case(
-        load_circuit(better, task), load_circuit(worse, task), intervention, metric, require_count("seed", seed, 0)
-    )
+    circuits = load_circuit(better, task), load_circuit(worse, task)
+    case = Case(*circuits, intervention, metric, require_count("seed", seed, 0), shared_only=control == "shared-edges")
+    task = restoring_from_donors(task) if control == "other-donor" else task
     measure = measurer(task, Store.of(store), Executor(device, scheduler))
     return search([case], measure, levels, require_count("attempts", attempts)).drop(columns="case")
 

@@ -13,11 +13,14 @@ import numpy as np
 import pandas as pd
 
 from recgap_core.circuits import Circuit
+from recgap_core.errors import RecgapError
 from recgap_core.ranking import preference
 from recgap_core.stable import random_stream
+from recgap_core.tasks.task import Task
 
 LEVELS = (80, 40, 20, 10)  # in percent
 ATTEMPTS = 5
+CONTROLS = ("other-donor", "shared-edges")
 # Mean scores of some circuits on a split under an intervention: a row for each, in order.
 Measure = Callable[[Sequence[Circuit], str, str], pd.DataFrame]
 
@@ -44,6 +47,18 @@ class Case:
             for circuit, other in ((self.better, self.worse), (self.worse, self.better))
         )
         return replace(self, better=better, worse=worse)
+
+
+def restoring_from_donors(task: Task) -> Task:
+    """The task with restored edges reading, in place of the intact run, the first donor of the prompt before."""
+    scored = {split: task.splits[split] for split in ("validation", "test")}
+    if lone := [prompts for groups in scored.values() for prompts in groups if len(prompts) < 2]:
+        raise RecgapError(f"row {lone[0].ids[0]} has no other prompt of its length and split to take a donor from")
+    shifted = {
+        split: [replace(prompts, restorers=np.roll(prompts.donors[:, 0], 1, axis=0)) for prompts in groups]
+        for split, groups in scored.items()
+    }
+    return replace(task, splits=task.splits | shifted)
 
 
 def search(

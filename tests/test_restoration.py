@@ -1,9 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from hypothesis import given, settings
 
 import recgap_core as recgap
-from recgap_core.restoration import Case, search
+from recgap_core.restoration import CONTROLS, Case, restoring_from_donors, search
 from recgap_core.stable import random_stream
 from tests.strategies import seeds
 
@@ -54,3 +56,16 @@ def test_sharing_only_leaves_the_other_circuits_edges_replaced():
     plain, shared = (Case(BETTER, WORSE, "zero", shared_only=flag).restored(everything).worse for flag in (False, True))
     kl = recgap.score({"plain": plain, "shared": shared}, TASK, interventions="zero", splits="test")["kl"]
     assert kl[0] < 1e-5 < kl[1]
+
+
+def test_restoring_everything_from_a_donor_gives_both_circuits_that_donors_run():
+    task, whole = restoring_from_donors(TASK), TASK.reference.restoring(TASK.graph.receivers)
+    (test,) = task.splits["test"]
+    stand_in = replace(TASK, splits={"test": [replace(test, restorers=None, donors=test.restorers[:, None])]})
+    expected = recgap.score({"empty": []}, stand_in, interventions="resample", splits="test")["kl"]
+    np.testing.assert_allclose(
+        recgap.score(whole, task, interventions="zero", splits="test")["kl"], expected, rtol=1e-4
+    )
+    assert expected[0] > 0.1 and (test.restorers[:, None] != test.donors).any(axis=2).all()
+    gaps = [recgap.restore(BETTER, WORSE, TASK, levels=[20], attempts=1, control=name) for name in (None, *CONTROLS)]
+    assert len({found["validation_gap"][0] for found in gaps}) == 3

@@ -58,15 +58,22 @@ def discovery_left(tasks: Sequence[Task], settings: Settings, methods: Sequence[
     return f"Discovery: {len(runs) - left:,} runs are stored, and {left:,} are left."
 
 
-def discovery_scores(task: Task, found: Sequence[Discovery], settings: Settings) -> pd.DataFrame:
-    """For each `method`, the scores of the reference and of the method's distinct circuits."""
+def discovery_pools(task: Task, found: Sequence[Discovery]) -> dict[str, list[Circuit]]:
+    """For each method, the reference and the distinct circuits that differ from it."""
     reference = reference_of(task)
-    scores = ranking_scores([reference, *(each.circuit for each in found)], task, settings)
-    pools: dict[str, dict[str, str]] = {}
+    pools: dict[str, dict[str, Circuit]] = {}
     for each in found:
-        pool = pools.setdefault(each.settings["method"], {reference.key: reference.name})
-        pool.setdefault(each.circuit.key, each.circuit.name)
-    return pd.concat(scores[scores["circuit"].isin(pool.values())].assign(method=name) for name, pool in pools.items())
+        pools.setdefault(each.settings["method"], {reference.key: reference}).setdefault(each.circuit.key, each.circuit)
+    return {method: list(pool.values()) for method, pool in pools.items()}
+
+
+def discovery_scores(task: Task, found: Sequence[Discovery], settings: Settings) -> pd.DataFrame:
+    """The scores of each `method`'s pool."""
+    scores = ranking_scores([reference_of(task), *(each.circuit for each in found)], task, settings)
+    return pd.concat(
+        scores[scores["circuit"].isin([circuit.name for circuit in pool])].assign(method=method)
+        for method, pool in discovery_pools(task, found).items()
+    )
 
 
 def random_circuits(task: Task, n_circuits: int) -> list[Circuit]:

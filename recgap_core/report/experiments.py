@@ -9,7 +9,7 @@ from recgap_core.circuits import Circuit
 from recgap_core.edits import FIRST_SEED, controlled_edits
 from recgap_core.evaluation import INTERVENTIONS, list_jobs
 from recgap_core.report.settings import Settings
-from recgap_core.scoring import gather, prompt_table, summary_table, survey
+from recgap_core.scoring import gather, summary_table, survey
 from recgap_core.tasks.task import Task
 
 # Faithfulness under every intervention on validation prompts, and Q on test prompts.
@@ -23,11 +23,6 @@ def reference_of(task: Task) -> Circuit:
 def ranking_scores(pool: Sequence[Circuit], task: Task, settings: Settings) -> pd.DataFrame:
     """What `pairs` needs, as `score` returns it."""
     return summary_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.executor))
-
-
-def prompt_scores(pool: Sequence[Circuit], task: Task, settings: Settings) -> pd.DataFrame:
-    """The same for each prompt and donor."""
-    return prompt_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.executor))
 
 
 def scoring_left(pools: Mapping[Task, Sequence[Circuit]], settings: Settings) -> str:

@@ -62,13 +62,22 @@ class Settings:
             _profile(namespace),
             str(namespace["weights_dir"] or ""),
             Executor(namespace["device"], namespace.get("scheduler")),
-            Store(Store.of(str(namespace["store"] or "")).folder, shipped=(RESULTS,)),
+            with_shipped(namespace["store"]),
         )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For the API's verbs."""
+        return {"store": self.store, "device": self.executor.device, "scheduler": self.executor.scheduler}
 
     def tasks(self) -> list[Task]:
         return [
             load_task(name, n_prompts=self.profile.n_prompts, weights_dir=self.weights_dir) for name in self.task_names
         ]
+
+
+def with_shipped(folder: object) -> Store:
+    return Store(Store.of(str(folder or "")).folder, shipped=(RESULTS,))
 
 
 def check_parameters(namespace: Mapping[str, Any], valid: Sequence[str]) -> None:

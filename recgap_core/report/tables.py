@@ -1,6 +1,6 @@
 """Tables for the book: ours with the paper's values beside them, on the page and as CSV."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 
@@ -34,6 +34,23 @@ def label(name: str) -> str:
     if name.startswith("interpbench-"):
         return name.replace("interpbench-", "InterpBench ")
     return LABELS.get(name, name.title() if name.islower() and " " not in name else name)
+
+
+def suite(task: str) -> str:
+    return "InterpBench" if task.startswith("interpbench") else "Human"
+
+
+def scope(tasks: Iterable[str]) -> str:
+    """Names a pooled row, so that no replica hides in it."""
+    names = set(tasks)
+    n_replicas = sum(name.endswith("-replica") for name in names)
+    if len(names) == 1:
+        return label(*names)
+    return (
+        f"{len(names)} replicas"
+        if n_replicas == len(names)
+        else f"{len(names)} tasks, {n_replicas or 'no'} replica{'s' * (n_replicas > 1)}"
+    )
 
 
 def with_paper(number: int, ours: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:

@@ -2,10 +2,10 @@ import papermill
 import pytest
 
 import recgap_core as recgap
-from recgap_core.evaluation import list_jobs
-from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool
-from recgap_core.report.settings import PROJECT, RESULTS, Settings
-from recgap_core.store import Store
+from recgap_core.files import DATA
+from recgap_core.report.discovered import discoveries, discovery_left, runs_of
+from recgap_core.report.experiments import edit_pool, edit_scores, scoring_left
+from recgap_core.report.settings import Settings
 
 DEFAULTS = {"tasks": "all", "profile": "paper", "weights": "replica", "weights_dir": "", "device": "cpu", "store": ""}
 
@@ -30,6 +30,8 @@ def test_weights_switches_the_panel_but_never_a_named_task():
         ({"tasks": "ioi,iou"}, "unknown task 'iou'; valid: all, ioi, "),
         ({"tasks": 113}, "unknown task '113'"),
         ({"profile": "fast"}, "unknown profile 'fast'; valid: paper, quick"),
+        ({"n_seeds": 0}, "n_seeds must be a whole number"),
+        ({"budgets": {"acdc": {"steps": 3}}}, "unknown acdc setting 'steps'"),
         ({"weights": True}, "valid: replica, published"),
     ],
 )
@@ -40,17 +42,29 @@ def test_unknown_value_lists_the_valid_ones(change, cause):
 
 def test_papermill_fails_on_a_misspelt_parameter(tmp_path):
     with pytest.raises(papermill.PapermillExecutionError, match="unknown parameter 'task'; valid: tasks, profile"):
-        papermill.execute_notebook(
-            PROJECT / "notebooks/controlled_edits.ipynb", tmp_path / "out.ipynb", {"task": "ioi"}
-        )
+        papermill.execute_notebook(DATA / "notebooks/controlled_edits.ipynb", tmp_path / "out.ipynb", {"task": "ioi"})
 
 
-def test_shipped_store_has_every_result_of_the_default_book():
-    settings, shipped = Settings.of(DEFAULTS), Store(RESULTS)
-    for task in settings.tasks():
-        keys = {circuit.key for circuit in edit_pool(task, settings)}
-        for job in list_jobs(task, RANKING_CONDITIONS):
-            assert keys <= shipped.read(job.key).keys(), (task.name, job.split, job.intervention)
+def test_shipped_store_has_every_result_of_the_default_book(tmp_path):
+    settings = Settings.of(DEFAULTS | {"store": tmp_path})
+    tasks = settings.tasks()
+    assert discovery_left(tasks, settings).endswith(" 0 are left.")
+    pools = {task: edit_pool(task, settings) + [each.circuit for each in discoveries(task, settings)] for task in tasks}
+    assert scoring_left(pools, settings).endswith(" 0 are left.")
+
+
+def test_overrides_reach_the_work_and_the_count_of_what_is_left(tmp_path):
+    changes = {"profile": "large", "n_seeds": 2, "n_prompts": 5, "budgets": {"eap-ig": {"steps": 2}}, "store": tmp_path}
+    settings = Settings.of(DEFAULTS | changes | {"tasks": "interpbench-93-replica"})
+    (task,) = settings.tasks()
+    assert [
+        (run.settings["n_prompts"], run.settings["steps"]) for run in runs_of(task, "eap-ig", settings.profile)
+    ] == [(5, 2)] * 2
+    pools = {task: edit_pool(task, settings)}
+    assert scoring_left(pools, settings) == "Scoring: 0 passes are stored, and 104 are left."  # 13 circuits, 8 jobs
+    edit_scores(task, settings), discoveries(task, settings, ["eap"])
+    assert scoring_left(pools, settings) == "Scoring: 104 passes are stored, and 0 are left."
+    assert discovery_left([task], settings) == "Discovery: 2 runs are stored, and 6 are left."
 
 
 @pytest.mark.parametrize(
@@ -58,8 +72,16 @@ def test_shipped_store_has_every_result_of_the_default_book():
     [("ioi,acronym", "Acronym", "Greater-Than"), ("interpbench-93-replica", "InterpBench 93 (replica)", "IOI")],
 )
 def test_section_3_runs_on_some_of_the_tasks(tasks, shown, absent, tmp_path):
-    source = PROJECT / "notebooks/controlled_edits.ipynb"
+    source = DATA / "notebooks/controlled_edits.ipynb"
     notebook = papermill.execute_notebook(source, tmp_path / "out.ipynb", {"tasks": tasks})
     outputs = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])]
     pages = "".join(output.get("text/html", "") for output in outputs)
     assert shown in pages and absent not in pages and "table-13.csv" in pages
+
+
+@pytest.mark.parametrize("name", ["discovery", "noise"])
+def test_later_sections_run_on_one_task_from_an_empty_store(name, tmp_path):
+    parameters = {"tasks": "interpbench-93-replica", "profile": "quick", "store": str(tmp_path)}
+    notebook = papermill.execute_notebook(DATA / f"notebooks/{name}.ipynb", tmp_path / "out.ipynb", parameters)
+    assert "InterpBench 93 (replica)" in str([cell.get("outputs") for cell in notebook.cells])
+    assert list((tmp_path / "discoveries").iterdir())

@@ -1,0 +1,61 @@
+"""Sections 3 and 4's pools under a bootstrap over prompts."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from recgap_core.ranking import pairs
+from recgap_core.report.discovered import discoveries, discovery_pools
+from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool
+from recgap_core.report.settings import Settings
+from recgap_core.scoring import gather, prompt_table, summary_table
+from recgap_core.tasks.task import Task
+from recgap_core.uncertainty import by_prompt, misranked_counts, resampled_means, supported
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The reference, and the circuits of one `source`: "edits" or a discovery method."""
+
+    task: str
+    source: str
+    scores: pd.DataFrame
+    means: Callable[[str, str, str], pd.DataFrame]  # circuits by replicates, for a metric, intervention and split
+
+    def pairs(self) -> pd.DataFrame:
+        """As `recgap.pairs`, with whether the score's and Q's own intervals support each misranking."""
+        table = pairs(self.scores).assign(task=self.task, source=self.source, score_supported=False, q_supported=False)
+        q = self.means("q", "resample", "test")
+        for (metric, intervention), rows in table[table["misranked"]].groupby(["metric", "intervention"]):
+            scores = self.means(str(metric), str(intervention), "validation").to_numpy()
+            better, worse = (q.index.get_indexer(pd.Index(rows[side])) for side in ("better", "worse"))
+            table.loc[rows.index, "score_supported"] = supported(str(metric), scores, worse, better)
+            table.loc[rows.index, "q_supported"] = supported("q", q.to_numpy(), better, worse)
+        return table
+
+    def replicated_counts(self, metric: str, intervention: str) -> Float[np.ndarray, "2 replicate"]:
+        """Misranked and all C-C pairs, with prompts and candidates resampled."""
+        names = [name for name in self.scores["circuit"].unique() if name != "reference"]
+        scores, q = self.means(metric, intervention, "validation"), self.means("q", "resample", "test")
+        label = f"{self.task} {self.source}"
+        return np.stack(misranked_counts(metric, scores.loc[names].to_numpy(), q.loc[names].to_numpy(), label))
+
+
+def pools_of(task: Task, settings: Settings, replicates: int) -> Iterator[Pool]:
+    members = {"edits": edit_pool(task, settings)} | discovery_pools(task, discoveries(task, settings))
+    circuits = list({circuit.name: circuit for pool in members.values() for circuit in pool}.values())
+    results = gather(task, circuits, RANKING_CONDITIONS, settings.store, settings.executor)
+    scores, values = summary_table(circuits, results), prompt_table(circuits, results)
+
+    @cache
+    def means(metric: str, intervention: str, split: str) -> pd.DataFrame:
+        table = by_prompt(values, metric, intervention, split)
+        return pd.DataFrame(resampled_means(table.to_numpy(), f"{task.name} {split}", replicates), index=table.index)
+
+    for source, pool in members.items():
+        if len(pool) > 1:
+            yield Pool(task.name, source, scores[scores["circuit"].isin([each.name for each in pool])], means)
