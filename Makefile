@@ -40,6 +40,7 @@ lab: .venv/installed
 benchmark: .venv/installed .venv-peer/installed
 	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
 	$(BIN)/python -m tests.benchmarks.discovery --peer-python .venv-peer/bin/python --out book/results/discovery-speed.csv
+	$(BIN)/python -m tests.benchmarks.gpu
 	$(BIN)/python -m tests.benchmarks.scale --out book/results/scale.csv
 
 # torch goes first and alone, so that pip takes the pinned build and no other package chooses one.

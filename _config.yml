@@ -11,5 +11,5 @@ sphinx:
     html_css_files: [recgap.css]
     html_theme_options:
       navbar_persistent: []  # the sidebar has the search box
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     nb_render_markdown_format: myst

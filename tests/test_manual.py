@@ -3,6 +3,7 @@
 import re
 
 import pandas as pd
+import pytest
 
 from recgap_core.cli import main
 from recgap_core.files import DATA
@@ -12,9 +13,18 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (DATA / "book" / "manual" / page).read_text(), flags=re.DOTALL)
 
 
-def test_python_examples(capsys):
-    exec("\n".join(blocks("scoring.md", "python")), {})
-    assert {"misranked", "restored"} <= set(capsys.readouterr().out.split())
+@pytest.mark.parametrize(
+    ("page", "printed"),
+    [
+        ("scoring.md", {"misranked", "restored"}),
+        ("auditing.md", {"first", "level"}),
+        ("discovering.md", {"20", "kept"}),
+    ],
+)
+def test_python_examples(page, printed, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks(page, "python")), {})
+    assert printed <= set(capsys.readouterr().out.split())
 
 
 def test_example_files(tmp_path, monkeypatch):

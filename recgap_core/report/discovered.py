@@ -21,6 +21,7 @@ BUDGETS: dict[tuple[str, str], dict[str, Any]] = {
     ("gpt2", "eap"): {"n_prompts": 24},
     ("gpt2", "eap-ig"): {"n_prompts": 24},
     ("gpt2", "edge-sp"): {"n_prompts": 30, "steps": 70, "batch_size": 3, "learning_rate": 0.4, "penalty": 3.0},
+    ("acronym", "edge-sp"): {"n_prompts": 30, "steps": 40, "batch_size": 3, "learning_rate": 0.5, "penalty": 1.0},
     ("ioi", "acdc"): {"n_prompts": 3, "threshold": 4e-4, "tolerance": 0.2},
     ("greater-than", "acdc"): {"n_prompts": 2, "threshold": 1e-3, "tolerance": 0.2},
     ("acronym", "acdc"): {"n_prompts": 6, "threshold": 0.04, "tolerance": 0.15},

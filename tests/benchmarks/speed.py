@@ -101,10 +101,14 @@ def ask_peer(python, task, trials):
         "batch_size": 25 if is_gpt2 else 100,
         "trials": trials,
     }
+    return call_peer(python, "peer.py", request)
+
+
+def call_peer(python, script, request):
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "request.pt"), Path(folder, "reply.pt")
         torch.save(request, paths[0])
-        command = [python, Path(__file__).with_name("peer.py"), *paths]
+        command = [python, Path(__file__).with_name(script), *paths]
         subprocess.run(command, env=os.environ | TUNED_ALLOCATOR, check=True, stdout=subprocess.DEVNULL)
         return torch.load(paths[1])
 
