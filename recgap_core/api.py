@@ -1,6 +1,6 @@
 """The verbs that users call. They take plain objects and return tidy DataFrames."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -128,14 +128,15 @@ def audit(
     interventions: str | Sequence[str] = INTERVENTIONS,
     levels: Sequence[int] = (80,),
     attempts: int = 1,
+    on_verdicts: Callable[["Audit"], object] = lambda audit: None,
     store: Folder = None,
     device: str = "auto",
     scheduler: str | None = None,
 ) -> "Audit":
     """Which circuits behave better, and which scores say otherwise? On a task, or on a `model` and its `prompts`.
 
-    The folder `out` gets the page and the CSVs as soon as there are verdicts, and again after restoration, which makes
-    `attempts` at each of the `levels`.
+    The verdicts come first, and go to `on_verdicts` and into the folder `out`. The page and the CSVs there are written
+    again with the faithfulness scores, and after restoration, which makes `attempts` at each of the `levels`.
     """
     from recgap_core.auditing.page import prepare_folder  # matplotlib takes a while to import
     from recgap_core.auditing.run import audits
@@ -150,9 +151,13 @@ def audit(
     loaded = _circuits(circuits, task, size, ranking)
     if out:
         prepare_folder(Path(out))
-    for result in audits(task, loaded, *options, attempts, Store.of(store), Executor(device, scheduler)):
+    for stage, result in enumerate(
+        audits(task, loaded, *options, attempts, Store.of(store), Executor(device, scheduler))
+    ):
         if out:
             result.save(out)
+        if stage == 0:
+            on_verdicts(result)
     return result
 
 

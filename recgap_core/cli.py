@@ -4,6 +4,7 @@ import argparse
 import shutil
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -151,7 +152,7 @@ def _score(arguments: argparse.Namespace) -> None:
 
 def _audit(arguments: argparse.Namespace) -> None:
     options = _given(arguments, "out", "interventions", "levels", "attempts")
-    print(recgap.audit(arguments.circuits, _task(arguments), **options))
+    recgap.audit(arguments.circuits, _task(arguments), on_verdicts=partial(print, flush=True), **options)
     print(f"The whole audit is in {arguments.out / 'audit.html'}")
 
 

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
@@ -19,6 +19,7 @@ from recgap_core.uncertainty import CONFIDENCE
 
 TABLES = ("circuits", "scores", "verdicts", "misranked", "repairs", "differences")
 MOST_DRAWINGS = 10
+UNFINISHED = ["Not computed yet. Reload this page when the audit has finished."]
 HEAD = """<meta charset="utf-8"><title>recgap audit</title>
 <meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">"""
 STYLE = """
@@ -48,9 +49,9 @@ class Audit:
     circuits: pd.DataFrame
     scores: pd.DataFrame
     verdicts: pd.DataFrame
-    misranked: pd.DataFrame
-    repairs: pd.DataFrame
     differences: pd.DataFrame
+    misranked: pd.DataFrame = field(default_factory=pd.DataFrame)  # these have no columns until they are computed
+    repairs: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def save(self, folder: str | Path) -> None:
         """`audit.html`, and each table as a CSV."""
@@ -89,11 +90,7 @@ class Audit:
                 "The connected size counts the components on a path from the input to the logits.",
                 _table(self.circuits),
             ),
-            section(
-                "Faithfulness",
-                "On validation prompts. Lower KL is better, and higher LD and PD.",
-                _table(self.scores.query("split == 'validation'").drop(columns=["size", "split", "q"]).dropna(axis=1)),
-            ),
+            section("Faithfulness", *self._faithfulness()),
             section("Scores that misrank", *self._misranking()),
             section("Restoring context", *self._restoration()),
             section("Where the circuits differ", *self._drawings()),
@@ -111,7 +108,17 @@ class Audit:
         choice = "answer" if answers else "token, over the whole vocabulary,"
         return f"how often a circuit's top {choice} is the intact model's"
 
+    def _faithfulness(self) -> list[str]:
+        rows = self.scores.query("split == 'validation'").drop(columns=["size", "split", "q"]).dropna(axis=1, how="all")
+        return (
+            UNFINISHED
+            if rows.empty
+            else ["On validation prompts. Lower KL is better, and higher LD and PD.", _table(rows)]
+        )
+
     def _misranking(self) -> list[str]:
+        if self.misranked.columns.empty:
+            return UNFINISHED
         if self.misranked.empty:
             return ["No score prefers a circuit with a lower Q."]
         text = (
@@ -124,6 +131,8 @@ class Audit:
         ]
 
     def _restoration(self) -> list[str]:
+        if self.repairs.columns.empty:
+            return UNFINISHED
         if self.repairs.empty:
             return [
                 "Not tried."

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import pandas as pd
-
 from recgap_core.auditing.findings import circuit_table, difference_table, misranking_table, verdict_table
 from recgap_core.auditing.page import Audit
 from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
+from recgap_core.evaluation import list_jobs
 from recgap_core.execution import Executor
 from recgap_core.restoration import Case, search
 from recgap_core.scoring import gather, measurer, prompt_table, summary_table
@@ -27,26 +26,28 @@ def audits(
     store: Store,
     executor: Executor,
 ) -> Iterator[Audit]:
-    """The audit as soon as it has its verdicts, and again once restoration has been tried."""
+    """The audit as soon as it has its verdicts, again with the faithfulness scores, and again with restoration."""
     if not 2 <= len(circuits) <= MOST_CIRCUITS:
         raise RecgapError(f"an audit compares 2 to {MOST_CIRCUITS} circuits, not {len(circuits)}")
     if empty := [split for split in ("validation", "test") if not task.splits[split]]:
         raise RecgapError(f"{task.name} has no prompts in the split {empty[0]!r}")
-    conditions = [*(("validation", intervention) for intervention in interventions), ("test", "resample")]
-    results = gather(task, circuits, conditions, store, executor)
-    scores, verdicts = summary_table(circuits, results), verdict_table(circuits, prompt_table(circuits, results), task)
+    # Mean ablation may lack a bank: say so before any work.
+    list_jobs(task, conditions := [("validation", intervention) for intervention in interventions])
+    tested = gather(task, circuits, [("test", "resample")], store, executor)
+    scores, verdicts = summary_table(circuits, tested), verdict_table(circuits, prompt_table(circuits, tested), task)
+    audit = Audit(task, circuits, circuit_table(circuits, scores), scores, verdicts, difference_table(circuits))
+    yield audit
+
+    scores = summary_table(circuits, gather(task, circuits, conditions, store, executor) + tested)
     misranked = misranking_table(scores, verdicts)
     flagged = misranked.loc[misranked["decided"], ["better", "worse", "intervention", "metric"]].reset_index(drop=True)
     named = {circuit.name: circuit for circuit in circuits}
     # One seed for all: the cases then share their restored circuits.
-    cases = [Case(named[better], named[worse], *rest) for better, worse, *rest in flagged.to_numpy()]
+    cases = [Case(named[better], named[worse], *rest) for better, worse, *rest in flagged.to_numpy() if attempts]
+    audit = replace(audit, scores=scores, misranked=misranked)
+    if cases:
+        yield audit
 
-    def repairs(cases: list[Case]) -> pd.DataFrame:
-        found = search(cases, measurer(task, store, executor), levels, attempts)
-        found["receivers"] = [" ".join(receivers) for receivers in found["receivers"]]
-        return flagged.merge(found, left_index=True, right_on="case").drop(columns="case")
-
-    tables = circuit_table(circuits, scores), scores, verdicts, misranked, repairs([]), difference_table(circuits)
-    yield (audit := Audit(task, circuits, *tables))
-    if cases and attempts:
-        yield replace(audit, repairs=repairs(cases))
+    found = search(cases, measurer(task, store, executor), levels, attempts)
+    found["receivers"] = [" ".join(receivers) for receivers in found["receivers"]]
+    yield replace(audit, repairs=flagged.merge(found, left_index=True, right_on="case").drop(columns="case"))

@@ -18,7 +18,9 @@ from recgap_core.formats.pickles import load_data
 from recgap_core.graph import Graph
 
 MOST_BYTES = 200_000_000
-HEADERS = ("edge", "edges", "head", "heads")
+HEADERS = ("edge", "edges", "head", "heads", "component")
+FLAG_HEADERS = ("kept", "in_graph")
+FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def read_circuit(path: Path, model: str, graph: Graph, size: int | None = None, ranking: str | None = None) -> Circuit:
@@ -48,13 +50,22 @@ def _listing(data: bytes, path: Path, model: str, graph: Graph) -> Listing:
 
 
 def _from_lines(text: str, graph: Graph) -> Listing:
-    """Names between line breaks, commas, semicolons or tabs. A header and all above it are skipped."""
-    cells = (cell.strip(" \"'\xa0") for cell in re.split(r"[\n\r,;\t]", re.sub(r"#.*", "", text)))
-    names = [cell for cell in cells if cell]
-    header = max((index for index, name in enumerate(names) if name.lower() in HEADERS), default=-1)
-    if any("->" in name for name in names[: max(header, 0)]):
-        raise RecgapError(f"it has edges above the header {names[header]!r}; a file holds one list")
-    return _from_list(names[header + 1 :], graph)
+    """Names between line breaks, commas, semicolons or tabs; or a table, if a row has a header for the names."""
+    lines = re.sub(r"#.*", "", text).splitlines()
+    rows = [cells for line in lines if any(cells := [cell.strip(" \"'\xa0") for cell in re.split(r"[,;\t]", line)])]
+    start = next((index for index, row in enumerate(rows) if any(cell.lower() in HEADERS for cell in row)), None)
+    if start is None:
+        return _from_list([cell for row in rows for cell in row if cell], graph)
+    header = [cell.lower() for cell in rows[start]]
+    if any(len(row) > len(header) and any(row[len(header) :]) for row in rows[start:]):
+        raise RecgapError("a row has more cells than the header; write one name a row, and scores with a decimal point")
+    table = [dict(zip(header, row, strict=False)) for row in rows[start + 1 :]]
+    column, flag = (next((name for name in header if name in names), "") for names in (HEADERS, FLAG_HEADERS))
+    if flag and (wrong := [row.get(flag, "") for row in table if row.get(flag, "").lower() not in FLAGS]):
+        raise RecgapError(f"the column {flag!r} holds {wrong[0]!r}, and not true or false")
+    listing = _from_list([row[column] for row in table if not flag or FLAGS[row[flag].lower()]], graph)
+    scores = {row[column]: float(row["score"]) for row in table if row.get("score")}
+    return replace(listing, scores=from_values(scores, graph, listing.unit).scores)
 
 
 def _from_list(items: list[Any], graph: Graph) -> Listing:

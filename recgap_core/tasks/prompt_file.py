@@ -41,7 +41,7 @@ def row_of(record: Mapping[Any, object], aliases: Mapping[str, str] | None = Non
 
 def _from_json(text: str) -> Rows:
     """JSON Lines, a list of objects, or auto-circuit's object with such a list as its "prompts"."""
-    lines = dict(enumerate(text.split("\n"), 1))
+    lines = dict(enumerate(io.StringIO(text, newline=None), 1))
     filled = [line.strip() for line in lines.values() if line.strip()]
     if len(filled) > 1 and filled[0].startswith("{") and filled[0].endswith("}"):
         records = {number: _parse(line, f"row {number}") for number, line in lines.items() if line.strip()}

@@ -79,3 +79,15 @@ def test_it_overwrites_no_file_of_the_users(audited, tmp_path):
 def test_bad_request_is_refused(arguments, cause):
     with pytest.raises(recgap.RecgapError, match=cause):
         recgap.audit(["reference"], **arguments)
+
+
+def test_the_verdicts_are_on_disk_before_the_rest_is_computed(audited, tmp_path):
+    early = []
+    recgap.audit(
+        audited[0].audited[::3],
+        TASK,
+        out=tmp_path,
+        on_verdicts=lambda _: early.append((tmp_path / "audit.html").read_bytes()),
+    )
+    assert b"good is better than poor" in early[0] and b"Not computed yet" in early[0]
+    assert b"Not computed yet" not in (tmp_path / "audit.html").read_bytes()

@@ -6,13 +6,21 @@ import os
 import resource
 import tempfile
 import time
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 import recgap_core as recgap
+from recgap_core.discovering import obtain
+from recgap_core.discovery.methods import METHODS
 from recgap_core.edits import edit
+from recgap_core.evaluation import list_jobs
 from recgap_core.execution import Executor
-from recgap_core.report.experiments import RANKING_CONDITIONS
+from recgap_core.report.discovered import discoveries, discovery_scores, runs_of
+from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool, edit_scores
+from recgap_core.report.settings import PROFILES, Settings, with_shipped
+from recgap_core.restoration import Case
 from recgap_core.scoring import gather
 from recgap_core.store import Store
 from recgap_core.tasks import REPLICA_PANEL
@@ -36,15 +44,74 @@ def section_3_on_interpbench(store):
         )
 
 
+def restored_or_not(store, level):
+    """Circuits of the 10% band, each with receivers of its own restored."""
+    task = with_one_donor(recgap.load_task("ioi"))
+    edits = [edit(task.reference, 96, seed) for seed in range(4)]
+    circuits = [each.restoring(Case(each, each, "resample").receivers(level, 0) if level else []) for each in edits]
+    recgap.score(circuits, task, interventions="resample", splits="validation", store=store)
+
+
+def ioi_prompts(n_prompts):
+    task = recgap.load_task("ioi", n_prompts=n_prompts)
+    (prompts,) = task.splits["bank"]
+    rows = [
+        [task.decode(tokens.tolist()), *(task.decode([token]) for token in options[0])]
+        for tokens, options in zip(prompts.tokens, prompts.answers.tokens, strict=True)
+    ]
+    return task, pd.DataFrame(rows, columns=["clean", "correct", "incorrect"])
+
+
+def audit_of_five(store):
+    """IOI's reference and a circuit of each method, from the shipped results."""
+    task, prompts = ioi_prompts(300)
+    runs = [runs_of(recgap.load_task("ioi"), method, PROFILES["paper"])[0] for method in METHODS]
+    circuits, times = [task.reference, *obtain(runs, with_shipped(store), Executor())], [time.perf_counter()]
+    recgap.audit(
+        circuits,
+        model="gpt2",
+        prompts=prompts,
+        out=f"{store}/audit",
+        store=store,
+        on_verdicts=lambda _: times.append(time.perf_counter()),
+    )
+    return {"verdict_seconds": times[1] - times[0]}
+
+
+def discover_and_audit(store, model):
+    task = recgap.task_from_prompts(model, ioi_prompts(24)[1])
+    found = [recgap.discover(task, method, size=300, store=store) for method in ("eap", "eap-ig")]
+    recgap.audit(found, task, attempts=0, store=store)
+
+
+def tables_of_the_large_profile(store):
+    """Only the reading is timed, so the store is filled with noise."""
+    settings = Settings(REPLICA_PANEL, PROFILES["large"], "", Executor(), Store(Path(store)))
+    tasks, rng = settings.tasks(), np.random.default_rng(0)
+    for task in tasks:
+        for run in (run for method in METHODS for run in runs_of(task, method, settings.profile)):
+            settings.store.write_record("discoveries", run.key, {"scores": rng.random(len(run.components), "f4")}, {})
+        keys = [
+            each.key for each in edit_pool(task, settings) + [found.circuit for found in discoveries(task, settings)]
+        ]
+        for job in list_jobs(task, RANKING_CONDITIONS):
+            for group in np.array_split(keys, 5):
+                settings.store.write(job.key, group.tolist(), rng.random((len(group), 4, len(job.prompts)), "f4"), 0)
+    started = time.perf_counter()
+    for task in tasks:
+        recgap.misranking(recgap.pairs(edit_scores(task, settings)))
+        for _, pool in discovery_scores(task, discoveries(task, settings), settings).groupby("method"):
+            recgap.misranking(recgap.pairs(pool))
+    return {"seconds": time.perf_counter() - started}
+
+
 def measure(job, *arguments):
     with tempfile.TemporaryDirectory() as store:
         started = time.perf_counter()
-        job(store, *arguments)
+        own = job(store, *arguments) or {}
         seconds = time.perf_counter() - started
-    return {
-        "seconds": seconds,
-        "peak_gb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9,
-    }  # Linux: KiB
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux: KiB
+    return {"seconds": seconds, "peak_gb": peak_gb} | own
 
 
 JOBS = {
@@ -53,15 +120,27 @@ JOBS = {
     "Greater-Than, 10 circuits, 1,000 prompts": (edits_with_one_donor, "greater-than", 176, 1000, 10),
     "Greater-Than, 1,000 circuits, 100 prompts": (edits_with_one_donor, "greater-than", 176, 100, 1000),
     "Section 3 on the ten InterpBench replicas": (section_3_on_interpbench,),
+    "IOI, 4 circuits, 100 prompts": (restored_or_not, 0),
+    "The same with 80% of receivers restored": (restored_or_not, 80),
+    "An audit of five GPT-2 circuits of IOI's size, on 300 prompts": (audit_of_five,),
+    "SmolLM2-135M: converting, EAP, EAP-IG and an audit, on 24 prompts": (
+        discover_and_audit,
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+    ),
+    "Counting all misrankings of Sections 3 and 4 from a store of the large profile": (tables_of_the_large_profile,),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", required=True)
-    out, rows = parser.parse_args().out, []
-    with tempfile.TemporaryDirectory() as os.environ["RECGAP_CACHE"]:
-        for name, job in JOBS.items():
+    parser.add_argument("--out", required=True, type=Path, help="a CSV; rows that are not measured again stay")
+    parser.add_argument("--only", nargs="+", type=int, default=range(len(JOBS)), help="jobs by number, from 0")
+    arguments = parser.parse_args()
+    rows = {row["job"]: row for row in pd.read_csv(arguments.out).to_dict("records")} if arguments.out.exists() else {}
+    with tempfile.TemporaryDirectory() as empty_cache:
+        if 0 in arguments.only:
+            os.environ["RECGAP_CACHE"] = empty_cache
+        for name in (list(JOBS)[number] for number in arguments.only):
             with multiprocessing.get_context("spawn").Pool(1) as pool:
-                rows.append({"job": name} | pool.apply(measure, job))
-            print(rows[-1], flush=True)
-            pd.DataFrame(rows).to_csv(out, index=False, float_format="%.4g")
+                rows[name] = {"job": name} | pool.apply(measure, JOBS[name])
+            print(rows[name], flush=True)
+            pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")

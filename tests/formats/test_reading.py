@@ -167,3 +167,12 @@ def test_export_has_what_eap_igs_reader_needs_and_reads_back(tmp_path):
     assert content["cfg"] == CFG and all(node.keys() == {"in_graph"} for node in content["nodes"].values())
     assert all(edge.keys() == {"score", "in_graph"} for edge in content["edges"].values())
     assert read_circuit(tmp_path / "c.json", "tiny", GRAPH).key == circuit.key
+
+
+def test_a_table_with_more_columns(read):
+    rows = [f"{index};{edge};{score};{score > 0};why" for index, (edge, score) in enumerate(SCORES.items())]
+    text = "\n".join(["My edges", ";Edge;Score;Kept;note", *rows])
+    assert read(text, "c.csv") == EDGES - {"a0.h1->m0"}
+    assert read(text, "c.csv", size=2, ranking="absolute") == {"input->a0.h1<k>", "a0.h1->m0"}
+    with pytest.raises(RecgapError, match="more cells than the header"):
+        read("edge;score\ninput->m0;0,5", "c.csv")
