@@ -27,9 +27,14 @@ Unit = tuple[Job, list[Circuit]]
 
 
 def gather(
-    task: Task, circuits: Sequence[Circuit], conditions: Conditions, store: Store, executor: Executor
+    task: Task,
+    circuits: Sequence[Circuit],
+    conditions: Conditions,
+    store: Store,
+    executor: Executor,
+    evaluator: Evaluator | None = None,
 ) -> Results:
-    """Every circuit's per-prompt values under each condition."""
+    """Every circuit's per-prompt values under each condition. Calls that share an `evaluator` share its contexts."""
     for circuit in circuits:
         circuit.require_model(task.checkpoint.name, task.graph)
     if not circuits:
@@ -42,7 +47,7 @@ def gather(
     total, done = sum(len(job.prompts) * len(group) for job, group in units), 0
     with tqdm(total=total, desc=task.name, unit=" runs", delay=2, leave=False, smoothing=0, disable=not units) as bar:
         compute = _compute if executor.scheduler else partial(_compute, progress=bar.update)
-        for index, (values, cpu_seconds) in executor.map(compute, Evaluator(task, executor.device), units):
+        for index, (values, cpu_seconds) in executor.map(compute, evaluator or Evaluator(task, executor.device), units):
             job, keys = units[index][0], [circuit.key for circuit in units[index][1]]
             store.write(job.key, keys, values, cpu_seconds)
             known[job.key].update(zip(keys, values, strict=True))
@@ -70,11 +75,13 @@ def _compute(
     return evaluate(*unit, **options), time.process_time() - started
 
 
-def measurer(task: Task, store: Store, executor: Executor) -> Measure:
+def measurer(task: Task, store: Store, executor: Executor, evaluator: Evaluator | None = None) -> Measure:
+    evaluator = evaluator or Evaluator(task, executor.device)
+
     def measure(circuits: Sequence[Circuit], split: str, intervention: str) -> pd.DataFrame:
         if not task.splits[split]:
             raise RecgapError(f"{task.name} has no prompts in the split {split!r}")
-        return summary_table(circuits, gather(task, circuits, [(split, intervention)], store, executor))
+        return summary_table(circuits, gather(task, circuits, [(split, intervention)], store, executor, evaluator))
 
     return measure
 

@@ -7,7 +7,7 @@ from recgap_core.auditing.findings import circuit_table, difference_table, misra
 from recgap_core.auditing.page import Audit
 from recgap_core.circuits import Circuit
 from recgap_core.errors import RecgapError
-from recgap_core.evaluation import list_jobs
+from recgap_core.evaluation import Evaluator, list_jobs
 from recgap_core.execution import Executor
 from recgap_core.restoration import Case, search
 from recgap_core.scoring import gather, measurer, prompt_table, summary_table
@@ -33,12 +33,13 @@ def audits(
         raise RecgapError(f"{task.name} has no prompts in the split {empty[0]!r}")
     # Mean ablation may lack a bank: say so before any work.
     list_jobs(task, conditions := [("validation", intervention) for intervention in interventions])
-    tested = gather(task, circuits, [("test", "resample")], store, executor)
+    place = store, executor, Evaluator(task, executor.device)
+    tested = gather(task, circuits, [("test", "resample")], *place)
     scores, verdicts = summary_table(circuits, tested), verdict_table(circuits, prompt_table(circuits, tested), task)
     audit = Audit(task, circuits, circuit_table(circuits, scores), scores, verdicts, difference_table(circuits))
     yield audit
 
-    scores = summary_table(circuits, gather(task, circuits, conditions, store, executor) + tested)
+    scores = summary_table(circuits, gather(task, circuits, conditions, *place) + tested)
     misranked = misranking_table(scores, verdicts)
     flagged = misranked.loc[misranked["decided"], ["better", "worse", "intervention", "metric"]].reset_index(drop=True)
     named = {circuit.name: circuit for circuit in circuits}
@@ -48,6 +49,6 @@ def audits(
     if cases:
         yield audit
 
-    found = search(cases, measurer(task, store, executor), levels, attempts)
+    found = search(cases, measurer(task, *place), levels, attempts)
     found["receivers"] = [" ".join(receivers) for receivers in found["receivers"]]
     yield replace(audit, repairs=flagged.merge(found, left_index=True, right_on="case").drop(columns="case"))

@@ -114,10 +114,8 @@ class Sweep:
             if last_removal is not None:
                 self._accept(last_removal, self.loss)
             self.n_tests += trial + 1
-            waiting, n_trials = (
-                waiting[trial + 1 :],
-                max(FIRST_BATCH, len(sources) // 2) if wrong else len(sources) + FIRST_BATCH,
-            )
+            waiting = waiting[trial + 1 :]
+            n_trials = max(FIRST_BATCH, len(sources) // 2) if wrong else len(sources) + FIRST_BATCH
 
     def _try(self, node: Node | None, reads: dict[int, Bool[np.ndarray, "trial source"]]) -> list[float]:
         return self._mean_loss(circuit.trials(node, reads) for circuit in self.circuits)

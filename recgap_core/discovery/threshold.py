@@ -43,16 +43,14 @@ def acdc(problem: Problem, threshold: float, tolerance: float, reuse: bool) -> F
 
     def sweep() -> _Swept:
         name, arrays, running = f"sweep {len(sweeps) + 1}", problem.journal.arrays, None
-        kept, effects, (n_done, n_tests) = state = (
-            arrays.get(f"{name} kept", start.kept).copy(),
-            arrays.get(f"{name} effects", start.effects).copy(),
-            arrays.get(f"{name} counts", np.zeros(2, dtype=int)).tolist(),
-        )
+        kept = arrays.get(f"{name} kept", start.kept).copy()
+        effects = arrays.get(f"{name} effects", start.effects).copy()
+        n_done, n_tests = map(int, arrays.get(f"{name} counts", (0, 0)))
         for done in range(n_done + 1, graph.n_stages + 2):
             running = running or Sweep(batches, problem.unit, start.kept, threshold, [whole, *sweeps][-1].effects)
             n_tests += running.prune(graph.n_stages + 1 - done, kept, effects)
-            state = kept.copy(), effects.copy(), np.array([done, n_tests])
-            arrays.update(zip((f"{name} {part}" for part in ("kept", "effects", "counts")), state, strict=True))
+            state = {"kept": kept.copy(), "effects": effects.copy(), "counts": np.array([done, n_tests])}
+            arrays |= {f"{name} {part}": array for part, array in state.items()}
             problem.journal.save()
             problem.report(f"{name}, sublayers", done, graph.n_stages + 1)
         return _Swept(threshold, kept, effects, int(components(kept).sum()), n_tests)

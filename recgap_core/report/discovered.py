@@ -34,7 +34,7 @@ TOKEN_BUDGETS: dict[str, dict[str, Any]] = {
     "acdc": {"n_prompts": 2, "tolerance": 0.5},
     "edge-sp": {"n_prompts": 4, "steps": 10, "learning_rate": 1.0},
 }
-SLOW_RUNS = {("ioi", "acdc"), ("greater-than", "acdc")}  # these get half the seeds, or none on a token budget
+SLOW_RUNS = {("ioi", "acdc"), ("greater-than", "acdc")}
 
 
 def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[Run]:
@@ -44,7 +44,7 @@ def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[R
     budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method])
     budget["n_prompts"] = min(budget.get("n_prompts", METHODS[method].defaults["n_prompts"]), profile.n_prompts)
     budget |= {**profile.budgets.get(method, {}), **changes}
-    n_seeds = profile.n_seeds // 2 * profile.thorough if (task.name, method) in SLOW_RUNS else profile.n_seeds
+    n_seeds = profile.n_slow_seeds if (task.name, method) in SLOW_RUNS else profile.n_seeds
     return [Run.of(task, method, seed=seed, **budget) for seed in range(n_seeds)]
 
 

@@ -33,14 +33,15 @@ PANELS = {"replica": REPLICA_PANEL, "published": PANEL}
 class Profile:
     n_prompts: int  # in each split
     n_seeds: int
+    n_slow_seeds: int  # for ACDC on IOI and Greater-Than
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
 
 PROFILES = {
-    "paper": Profile(n_prompts=100, n_seeds=10),
-    "quick": Profile(n_prompts=10, n_seeds=3, thorough=False),
-    "large": Profile(n_prompts=100, n_seeds=30),
+    "paper": Profile(n_prompts=100, n_seeds=10, n_slow_seeds=5),
+    "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, thorough=False),
+    "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30),
 }
 
 
@@ -100,7 +101,10 @@ def _profile(namespace: Mapping[str, Any]) -> Profile:
         raise RecgapError(f"budgets must map methods to their settings, and is {budgets!r}")
     for method, settings in budgets.items():
         complete_settings(method, settings)
-    return replace(PROFILES[namespace["profile"]], budgets=budgets, **counts)
+    profile = PROFILES[namespace["profile"]]
+    if "n_seeds" in counts and profile.n_slow_seeds:
+        counts["n_slow_seeds"] = counts["n_seeds"]
+    return replace(profile, budgets=budgets, **counts)
 
 
 def _injected_names(cells: Sequence[str]) -> list[str]:

@@ -1,10 +1,10 @@
-from dataclasses import replace
-
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recgap_core.discovery import attribution
+from recgap_core.engine import threads
 from tests.discovery.oracles import examples, mean_loss, problems, slow_eap_ig
 
 STEP = 1e-6
@@ -39,6 +39,9 @@ def test_eap_ig_matches_autograd_on_the_hooked_model(problem, steps):
 
 @settings(max_examples=5)
 @given(problems("ld"))
-def test_batches_do_not_change_the_scores(problem):
-    singly = replace(problem, prompts=[group[row : row + 1] for group in problem.prompts for row in range(len(group))])
-    np.testing.assert_allclose(attribution.eap(singly).scores, attribution.eap(problem).scores, atol=1e-10)
+def test_batches_and_a_second_thread_do_not_change_the_scores(problem):
+    expected = attribution.eap(problem).scores
+    with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
+        patch.setattr(attribution, "GRADIENT_FLOATS", 1)
+        patch.setattr(threads, "TWO_WORKERS_FROM_WIDTH", 0)
+        np.testing.assert_allclose(attribution.eap(problem).scores, expected, atol=1e-10)

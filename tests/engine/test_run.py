@@ -65,7 +65,7 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
 @given(scenes(), interventions)
 def test_execution_strategy_changes_nothing(limits, scene, intervention):
     expected = scene.logits(scene.circuits, intervention)
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
         for limit in limits:
             patch.setattr(*limit)
         assert_close(scene.logits(scene.circuits, intervention), expected)
