@@ -116,7 +116,7 @@ def main():
     request |= {"gradients": request_for(gated), "acdc": request_for(problems[0])}
     peer = call_peer(arguments.peer_python, "peer_discovery.py", request)
     errors = {name: abs(ours[name] - peer[name].numpy()).max() / abs(ours[name]).max() for name in ours}
-    errors["acdc"] = abs(replays["kl"] - peer["acdc_kl"]).max()
+    errors["acdc"] = abs(replays["kl"] - list(peer["acdc_kl"])).max()
     assert max(errors.values()) < TOLERANCE, errors
 
     rows[0]["difference"] = errors["eap"]
