@@ -6,6 +6,7 @@ import os
 import resource
 import tempfile
 import time
+from itertools import permutations
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,13 @@ def audit_of_five(store):
 
 
 def discover_and_audit(store, model):
-    task = recgap.task_from_prompts(model, ioi_prompts(24)[1])
+    rows = [
+        {"clean": f"When {a} and {b} went out, {b} gave a key to", "correct": f" {a}", "incorrect": f" {b}"}
+        for a, b in permutations(["Mary", "John", "Paul", "Mark", "Tom"], 2)
+    ]
+    task = recgap.task_from_prompts(
+        model, pd.DataFrame(rows + [row | {"clean": "So. " + row["clean"]} for row in rows])
+    )
     found = [recgap.discover(task, method, size=300, store=store) for method in ("eap", "eap-ig")]
     recgap.audit(found, task, attempts=0, store=store)
 
@@ -123,7 +130,7 @@ JOBS = {
     "IOI, 4 circuits, 100 prompts": (restored_or_not, 0),
     "The same with 80% of receivers restored": (restored_or_not, 80),
     "An audit of five GPT-2 circuits of IOI's size, on 300 prompts": (audit_of_five,),
-    "SmolLM2-135M: converting, EAP, EAP-IG and an audit, on 24 prompts": (
+    "SmolLM2-135M: converting, EAP, EAP-IG and an audit, on 40 prompts": (
         discover_and_audit,
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ),
