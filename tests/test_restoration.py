@@ -58,8 +58,8 @@ def test_sharing_only_leaves_the_other_circuits_edges_replaced():
     assert kl[0] < 1e-5 < kl[1]
 
 
-def test_restoring_everything_from_a_donor_gives_both_circuits_that_donors_run():
-    task, whole = restoring_from_donors(TASK), TASK.reference.restoring(TASK.graph.receivers)
+def test_restoring_everything_from_a_donor_gives_that_donors_run():
+    task, whole = restoring_from_donors(TASK), recgap.load_circuit([], TASK).restoring(TASK.graph.receivers)
     (test,) = task.splits["test"]
     stand_in = replace(TASK, splits={"test": [replace(test, restorers=None, donors=test.restorers[:, None])]})
     expected = recgap.score({"empty": []}, stand_in, interventions="resample", splits="test")["kl"]
