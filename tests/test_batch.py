@@ -129,8 +129,9 @@ def test_two_dask_workers_give_the_same_tables_although_one_is_killed(undisturbe
 
     from distributed import Client, LocalCluster
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options, local_directory=tmp_path / "dask") as cluster, Client(cluster) as client:
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "local_directory": tmp_path / "dask"}
+    options |= dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
         assert_same(work(tmp_path / "calm", cluster.scheduler_address), undisturbed[0])
         assert all(client.run(lambda dask_worker: dask_worker.state.executed_count).values())
 
