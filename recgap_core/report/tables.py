@@ -49,7 +49,7 @@ def scope(tasks: Iterable[str]) -> str:
     return (
         f"{len(names)} replicas"
         if n_replicas == len(names)
-        else f"{len(names)} tasks, {n_replicas or 'no'} replica{'s' * (n_replicas > 1)}"
+        else f"{len(names)} tasks with {n_replicas or 'no'} replica{'s' * (n_replicas > 1)}"
     )
 
 
