@@ -28,11 +28,12 @@ book: .venv/installed
 	$(BIN)/jupyter-book build $(SOURCE) --path-output . --warningiserror --nitpick --keep-going
 	cp -R _build/tables _build/html/tables
 
+# In the given order, so that the long notebooks do not run last with one core idle.
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest notebooks tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope
+	OMP_NUM_THREADS=1 $(BIN)/pytest notebooks tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks
