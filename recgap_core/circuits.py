@@ -63,6 +63,11 @@ class Circuit:
         return kept
 
     @property
+    def excludes(self) -> Bool[np.ndarray, " receiver"]:
+        """The receivers that have an excluded edge."""
+        return np.asarray((self.graph.legal & ~self.kept).any(axis=1))
+
+    @property
     def unrestored(self) -> Bool[np.ndarray, "receiver source"]:
         """The edges that a restored receiver does not take from the intact run."""
         return self.kept | self.spared.kept if self.spared else self.kept

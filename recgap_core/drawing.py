@@ -1,14 +1,19 @@
 """One style for every figure, and drawings of circuits."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from matplotlib import rcParams
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from numpy.typing import ArrayLike
 
 from recgap_core.circuits import Circuit
 
 # Okabe and Ito's colour-blind-safe palette. Markers repeat what the colours say.
-BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#999999"
+BLUE, ORANGE, GREEN, PINK, GREY = "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#999999"
 INTERVENTION_STYLES = {
     "resample": {"color": BLUE, "marker": "o"},
     "mean": {"color": ORANGE, "marker": "s"},
@@ -24,8 +29,23 @@ def use_style() -> None:
     rcParams["axes.spines.top"] = rcParams["axes.spines.right"] = rcParams["legend.frameon"] = False
 
 
-def draw_circuit(axes: Axes, circuit: Circuit, color: str = BLUE, against: Circuit | None = None) -> None:
-    """Heads as dots and MLPs as squares, from the input at the bottom. What `against` also has is drawn in grey."""
+def draw_intervals(axes: Axes, x: ArrayLike, rows: pd.DataFrame, **style: Any) -> None:
+    """Each row's `rate`, with a bar from `low` to `high`."""
+    errors = np.abs([rows["rate"] - rows["low"], rows["high"] - rows["rate"]])
+    axes.errorbar(x, rows["rate"], errors, linestyle="none", linewidth=1, markersize=4, **style)
+
+
+def draw_circuit(
+    axes: Axes,
+    circuit: Circuit,
+    color: str = BLUE,
+    against: Circuit | None = None,
+    fills: Mapping[str, Any] | None = None,
+) -> None:
+    """Heads as dots and MLPs as squares, from the input at the bottom. What `against` also has is drawn in grey.
+
+    With `fills`, only the nodes that it names are filled, each with its colour.
+    """
     graph, kept = circuit.graph, circuit.kept
     middle, top = (graph.n_heads - 1) / 2, graph.n_layers + 0.2
     nodes = [
@@ -44,6 +64,7 @@ def draw_circuit(axes: Axes, circuit: Circuit, color: str = BLUE, against: Circu
     writes, also_there = kept.sum(axis=0), shared.sum(axis=0)
     for node in graph.nodes:
         fill = "white" if not writes[node.source] else GREY if also_there[node.source] else color
+        fill = fills.get(node.name, "white") if fills else fill
         marker = "s" if node.head is None else "o"
         axes.plot(
             *sources[node.source], marker=marker, markersize=5, color=fill, markeredgecolor=GREY, markeredgewidth=0.5

@@ -89,7 +89,11 @@ class Evaluator:
 
     @exact_float32()
     def __call__(
-        self, job: Job, circuits: Sequence[Circuit], progress: Callable[[int], object] = lambda n_runs: None
+        self,
+        job: Job,
+        circuits: Sequence[Circuit],
+        progress: Callable[[int], object] = lambda n_runs: None,
+        read_out: Callable[[Judge, torch.Tensor], torch.Tensor] = Judge.__call__,
     ) -> Float[np.ndarray, "circuit metric prompt"]:
         prompts, warm = job.prompts, self._warm
         if warm.judge is None or warm.judge.prompts.key != prompts.key:
@@ -105,7 +109,7 @@ class Evaluator:
         streams = run_circuits(
             self._model, circuits, tokens, warm.context, prompts.n_scored, intact=warm.intact, progress=progress
         )
-        return warm.judge(streams).cpu().numpy()
+        return read_out(warm.judge, streams).cpu().numpy()
 
     def context(self, job: Job) -> Context:
         if job.intervention == "resample":

@@ -54,6 +54,17 @@ class Judge:
             q = self._top_token(rows.flatten(0, 1)).view(len(rows), -1) == self._intact.choice
         return torch.stack([kl.clamp_(min=0), ld, pd, q], dim=1).unflatten(2, (len(self.prompts), -1)).mean(dim=3)
 
+    @torch.no_grad()
+    def within_answers(self, streams: Float[Tensor, "circuit prompt scored d_model"]) -> Float[Tensor, "circuit 2 row"]:
+        """KL within the answer set, and the *margin*: the lead in logits of the answer that Q asks for."""
+        logits = self._answer_logits(self.model.normalize(streams).flatten(1, 2))
+        intact = self._answer_logits(self._intact.stream[None]).log_softmax(dim=1)
+        kl = (intact.exp() * (intact - logits.log_softmax(dim=1))).sum(dim=1)
+        pooled = self.answers and self.answers.pooled
+        wanted = self.correct if pooled else F.one_hot(self._intact.choice, logits.shape[1]).bool()
+        right, wrong = (logits.masked_fill(side[..., None], -math.inf).amax(dim=1) for side in (~wanted, wanted))
+        return torch.stack([kl.clamp_(min=0), right - wrong]).permute(2, 0, 1)
+
     def loss(
         self, objective: str, streams: Float[Tensor, "circuit prompt scored d_model"]
     ) -> Float[Tensor, " circuit"]:

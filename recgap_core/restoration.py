@@ -34,19 +34,24 @@ class Case:
     seed: int = 0
     shared_only: bool = False  # restore only the edges that both circuits exclude
 
-    def receivers(self, level: int, attempt: int) -> list[str]:
-        graph = self.better.graph
-        excludes = (graph.legal & ~(self.better.kept & self.worse.kept)).any(axis=1)
+    def receivers(self, level: int, attempt: int, share: int | None = None) -> list[str]:
+        """An attempt's receivers. With a `share`, fewer or more of the same draw.
+
+        The draw is over the whole graph, so cases with one seed restore a circuit alike, and share that work.
+        """
+        excludes, share = self.better.excludes | self.worse.excludes, level if share is None else share
         order = random_stream("restoration", self.seed, level, attempt).permutation(len(excludes))
-        drawn = order[excludes[order]][: max(1, round(level / 100 * excludes.sum()))]
-        return [graph.receivers[receiver] for receiver in sorted(drawn)]
+        n_drawn = excludes[order[: round(share / 100 * len(order))]].sum()
+        drawn = order[excludes[order]][: max(n_drawn, share > 0)]
+        return [self.better.graph.receivers[receiver] for receiver in sorted(drawn)]
 
     def restored(self, receivers: Sequence[str]) -> "Case":
-        better, worse = (
-            replace(circuit, spared=other if self.shared_only else None).restoring(receivers)
-            for circuit, other in ((self.better, self.worse), (self.worse, self.better))
-        )
-        return replace(self, better=better, worse=worse)
+        def restore(circuit: Circuit, other: Circuit) -> Circuit:
+            excludes = circuit.excludes
+            changed = (name for name in receivers if excludes[circuit.graph.receiver_index(name)])
+            return replace(circuit, spared=other if self.shared_only else None).restoring(changed)
+
+        return replace(self, better=restore(self.better, self.worse), worse=restore(self.worse, self.better))
 
 
 def restoring_from_donors(task: Task) -> Task:

@@ -13,8 +13,8 @@ def digest(*parts: str | int | np.ndarray | None) -> str:
         if isinstance(part, np.ndarray):
             packed = np.packbits(part) if part.dtype == bool else part.astype("<i8", casting="same_kind")
             sha.update(repr(part.shape).encode() + packed.tobytes())
-        else:
-            sha.update(f"{part!r},".encode())
+        else:  # a NumPy scalar prints differently from the number that it equals
+            sha.update(f"{part.item() if isinstance(part, np.generic) else part!r},".encode())
     return sha.hexdigest()[:32]
 
 

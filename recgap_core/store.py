@@ -1,14 +1,14 @@
 """The result store: one mechanism for caching, resuming and the shipped results.
 
 A *job* is everything that determines a result except the circuit, and has a folder. Each Parquet file in it holds the
-per-prompt values of some circuits. A discovery is a *record*: one file, named by its key. Results are never changed,
-so stores merge by copying, and writers cannot collide.
+per-prompt values of some circuits. Other work, such as a discovery, is a *record*: one file, named by its key. Results
+are never changed, so stores merge by copying, and writers cannot collide.
 """
 
 import json
 import uuid
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,10 +40,19 @@ class Store:
     def read(self, job: str) -> dict[str, Values]:
         """All that is stored for a job, by circuit key."""
         found: dict[str, Values] = {}
-        for root in (self.folder, *self.shipped):
-            for path in sorted((root / "scores" / job).glob("*.parquet")):
-                found |= _read_scores(path)
+        for table in self._score_tables(job):
+            columns = [_flat(table[name]).reshape(len(table), -1) for name in METRICS]
+            found |= zip(table["circuit"].to_pylist(), np.stack(columns, axis=1), strict=True)
         return found
+
+    def cpu_seconds(self, job: str, keys: Collection[str]) -> float:
+        """What these circuits cost on a job. Circuits that ran together share their time equally."""
+        costs = {
+            key: float(table.schema.metadata[b"cpu_seconds"]) / len(table)
+            for table in self._score_tables(job)
+            for key in table["circuit"].to_pylist()
+        }
+        return sum(costs[key] for key in keys)
 
     def write(
         self, job: str, keys: Sequence[str], values: Float[np.ndarray, "circuit metric prompt"], cpu_seconds: float
@@ -73,6 +82,10 @@ class Store:
     def remove_record(self, kind: str, key: str) -> None:
         (self.folder / kind / f"{key}.parquet").unlink(missing_ok=True)
 
+    def _score_tables(self, job: str) -> Iterator[pa.Table]:
+        for root in (self.folder, *self.shipped):
+            yield from filter(None, map(_read_table, sorted((root / "scores" / job).glob("*.parquet"))))
+
     def _write(self, path: Path, columns: Mapping[str, object], metadata: dict[str, str]) -> None:
         try:
             with atomic(self.folder / path) as scratch:
@@ -86,13 +99,6 @@ class Store:
                 )
         except OSError as error:
             raise RecgapError(f"cannot write to the store {self.folder}: {first_line(error)}") from error
-
-
-def _read_scores(path: Path) -> dict[str, Values]:
-    if not (table := _read_table(path)):
-        return {}
-    columns = [_flat(table[name]).reshape(len(table), -1) for name in METRICS]
-    return dict(zip(table["circuit"].to_pylist(), np.stack(columns, axis=1), strict=True))
 
 
 def _read_table(path: Path) -> pa.Table | None:

@@ -23,7 +23,7 @@ CHUNK_FLOATS = 2**21
 
 @dataclass(frozen=True)
 class Difference:
-    """In points of Q."""
+    """In percentage points."""
 
     estimate: float
     low: float
@@ -31,8 +31,8 @@ class Difference:
     prompts_needed: float  # for an interval that excludes 0 with probability POWER, if the estimate is right
 
 
-def q_difference(first: Float[np.ndarray, " prompt"], second: Float[np.ndarray, " prompt"]) -> Difference:
-    """A paired interval, from Q in percent on each prompt.
+def paired_difference(first: Float[np.ndarray, " prompt"], second: Float[np.ndarray, " prompt"]) -> Difference:
+    """A paired interval, from percentages such as Q on each prompt.
 
     One made-up prompt is added at each extreme, as in the adjusted Wald interval. Without them, two circuits
     that differ on two or three prompts would get an interval that is far too narrow.
@@ -96,6 +96,13 @@ def rate_interval(rate: float, misranked: np.ndarray, total: np.ndarray) -> tupl
     """Around the observed rate, in percent. Percentiles would be high: a replicate has the prompts' noise twice."""
     margin = Z * float(np.std(100 * misranked[total > 0] / total[total > 0]))
     return max(0, rate - margin), min(100, rate + margin)
+
+
+def share_interval(successes: int, n: int) -> tuple[float, float]:
+    """Wilson's interval, in percent. It takes the trials as independent."""
+    centre = (successes + Z**2 / 2) / (n + Z**2)
+    margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)
+    return 100 * max(0, centre - margin), 100 * min(1, centre + margin)
 
 
 def _counts(label: str, n: int, replicates: int) -> Float[np.ndarray, "replicate n"]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,9 @@ from recgap_core.discovery.runs import Run
 from recgap_core.errors import RecgapError
 from recgap_core.evaluation import Evaluator
 from recgap_core.execution import Executor
-from recgap_core.scoring import gather
+from recgap_core.restoration import Case, gaps
+from recgap_core.restoring import case_key, outcomes
+from recgap_core.scoring import gather, measurer
 from recgap_core.stable import random_stream
 from recgap_core.store import Store
 from recgap_core.tasks.task import Task
@@ -73,6 +77,20 @@ def verify_discovery(run: Run, store: Store, executor: Executor) -> float:
             f"scores differ by {error:.2g} of the largest (discovery {run.key})"
         )
     return error
+
+
+def verify_restoration(task: Task, case: Case, store: Store, executor: Executor) -> float:
+    """Repeat the last attempt of a case's first level, and return the error in its validation gap."""
+    stored = outcomes(task, [case], store, executor).iloc[0]
+    tried = case.restored(case.receivers(int(stored["level"]), int(stored["attempts"]) - 1))
+    with TemporaryDirectory() as empty:
+        (fresh,), _ = gaps([tried], measurer(task, Store(Path(empty)), executor), "validation")
+    if not (error := abs(stored["validation_gap"] - fresh) / max(1, abs(fresh))) <= TOLERANCE:
+        raise RecgapError(
+            f"stored results disagree with the model: {task.name}, restoring {case.better.name} and {case.worse.name}: "
+            f"the gap differs by {error:.2g} (restoration {case_key(task, case)})"
+        )
+    return float(error)
 
 
 def _score_error(values: Values, fresh: Values) -> float:

@@ -11,7 +11,7 @@ from recgap_core.circuits import Circuit
 from recgap_core.engine.plan import connected_size
 from recgap_core.ranking import pairs
 from recgap_core.tasks.task import Task
-from recgap_core.uncertainty import CONFIDENCE, Difference, by_prompt, q_difference
+from recgap_core.uncertainty import CONFIDENCE, Difference, by_prompt, paired_difference
 
 TOO_CLOSE = "too close to call"
 
@@ -33,7 +33,7 @@ def verdict_table(circuits: Sequence[Circuit], values: pd.DataFrame, task: Task)
     q = q.T.groupby(q.columns.map(texts), sort=False).mean()
     rows = []
     for first, second in combinations(circuits, 2):
-        difference = q_difference(q[first.name].to_numpy(), q[second.name].to_numpy())
+        difference = paired_difference(q[first.name].to_numpy(), q[second.name].to_numpy())
         verdict = "better" if difference.low > 0 else "worse" if difference.high < 0 else TOO_CLOSE
         needed = _rounded_up(max(difference.prompts_needed, len(q) + 1)) if verdict == TOO_CLOSE else np.nan
         rows.append(

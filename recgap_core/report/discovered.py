@@ -1,6 +1,6 @@
 """Section 4's experiment: each method's circuits at the reference's size."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,8 +10,9 @@ from recgap_core.circuits import Circuit
 from recgap_core.discovering import obtain, stored_finding
 from recgap_core.discovery.methods import METHODS
 from recgap_core.discovery.runs import Discovery, Run
-from recgap_core.report.experiments import ranking_scores, reference_of
+from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool, ranking_scores, reference_of, rows_of
 from recgap_core.report.settings import Profile, Settings
+from recgap_core.scoring import Conditions
 from recgap_core.stable import random_stream
 from recgap_core.tasks.task import Task
 
@@ -68,13 +69,23 @@ def discovery_pools(task: Task, found: Sequence[Discovery]) -> dict[str, list[Ci
     return {method: list(pool.values()) for method, pool in pools.items()}
 
 
-def discovery_scores(task: Task, found: Sequence[Discovery], settings: Settings) -> pd.DataFrame:
+def discovery_scores(
+    task: Task, found: Sequence[Discovery], settings: Settings, conditions: Conditions = RANKING_CONDITIONS
+) -> pd.DataFrame:
     """The scores of each `method`'s pool."""
-    scores = ranking_scores([reference_of(task), *(each.circuit for each in found)], task, settings)
-    return pd.concat(
-        scores[scores["circuit"].isin([circuit.name for circuit in pool])].assign(method=method)
-        for method, pool in discovery_pools(task, found).items()
-    )
+    scores = ranking_scores([reference_of(task), *(each.circuit for each in found)], task, settings, conditions)
+    return pd.concat(rows_of(pool, scores).assign(method=name) for name, pool in discovery_pools(task, found).items())
+
+
+def all_pools(task: Task, settings: Settings) -> dict[str, list[Circuit]]:
+    """The pools of Sections 3 and 4 by their source, "edits" or a method. Each begins with the reference."""
+    pools = {"edits": edit_pool(task, settings)} | discovery_pools(task, discoveries(task, settings))
+    return {source: pool for source, pool in pools.items() if len(pool) > 1}
+
+
+def members(pools: Mapping[str, Sequence[Circuit]]) -> dict[str, Circuit]:
+    """By name."""
+    return {circuit.name: circuit for pool in pools.values() for circuit in pool}
 
 
 def random_circuits(task: Task, n_circuits: int) -> list[Circuit]:

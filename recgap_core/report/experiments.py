@@ -9,7 +9,7 @@ from recgap_core.circuits import Circuit
 from recgap_core.edits import FIRST_SEED, controlled_edits
 from recgap_core.evaluation import INTERVENTIONS, list_jobs
 from recgap_core.report.settings import Settings
-from recgap_core.scoring import gather, summary_table, survey
+from recgap_core.scoring import Conditions, gather, summary_table, survey
 from recgap_core.tasks.task import Task
 
 # Faithfulness under every intervention on validation prompts, and Q on test prompts.
@@ -20,9 +20,15 @@ def reference_of(task: Task) -> Circuit:
     return load_circuit("reference", task)
 
 
-def ranking_scores(pool: Sequence[Circuit], task: Task, settings: Settings) -> pd.DataFrame:
+def ranking_scores(
+    pool: Sequence[Circuit], task: Task, settings: Settings, conditions: Conditions = RANKING_CONDITIONS
+) -> pd.DataFrame:
     """What `pairs` needs, as `score` returns it."""
-    return summary_table(pool, gather(task, pool, RANKING_CONDITIONS, settings.store, settings.executor))
+    return summary_table(pool, gather(task, pool, conditions, settings.store, settings.executor))
+
+
+def rows_of(pool: Sequence[Circuit], scores: pd.DataFrame) -> pd.DataFrame:
+    return scores[scores["circuit"].isin([circuit.name for circuit in pool])]
 
 
 def scoring_left(pools: Mapping[Task, Sequence[Circuit]], settings: Settings) -> str:

@@ -1,6 +1,6 @@
 """Sections 3 and 4's pools under a bootstrap over prompts."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -8,13 +8,16 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from recgap_core.circuits import Circuit
 from recgap_core.ranking import pairs
-from recgap_core.report.discovered import discoveries, discovery_pools
-from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool
+from recgap_core.report.discovered import members
+from recgap_core.report.experiments import RANKING_CONDITIONS, rows_of
 from recgap_core.report.settings import Settings
 from recgap_core.scoring import gather, prompt_table, summary_table
 from recgap_core.tasks.task import Task
-from recgap_core.uncertainty import by_prompt, misranked_counts, resampled_means, supported
+from recgap_core.uncertainty import by_prompt, misranked_counts, rate_interval, resampled_means, supported
+
+BOOK_REPLICATES = 2000
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,10 @@ class Pool:
     source: str
     scores: pd.DataFrame
     means: Callable[[str, str, str], pd.DataFrame]  # circuits by replicates, for a metric, intervention and split
+
+    @property
+    def has_candidate_pairs(self) -> bool:
+        return self.scores["circuit"].nunique() > 2
 
     def pairs(self) -> pd.DataFrame:
         """As `recgap.pairs`, with whether the score's and Q's own intervals support each misranking."""
@@ -45,9 +52,19 @@ class Pool:
         return np.stack(misranked_counts(metric, scores.loc[names].to_numpy(), q.loc[names].to_numpy(), label))
 
 
-def pools_of(task: Task, settings: Settings, replicates: int) -> Iterator[Pool]:
-    members = {"edits": edit_pool(task, settings)} | discovery_pools(task, discoveries(task, settings))
-    circuits = list({circuit.name: circuit for pool in members.values() for circuit in pool}.values())
+def rate_of(pools: Sequence[Pool], metric: str = "kl", intervention: str = "resample") -> dict[str, float]:
+    """The pooled C-C misranking rate, with its interval."""
+    rows = pd.concat(pairs(pool.scores[pool.scores["intervention"].isin([intervention, "resample"])]) for pool in pools)
+    rows = rows[(rows["metric"] == metric) & (rows["intervention"] == intervention) & (rows["kind"] == "C-C")]
+    rate = 100 * rows["misranked"].mean()
+    low, high = rate_interval(rate, *np.sum([pool.replicated_counts(metric, intervention) for pool in pools], axis=0))
+    return {"rate": rate, "low": low, "high": high}
+
+
+def pools_of(
+    task: Task, pools: Mapping[str, Sequence[Circuit]], settings: Settings, replicates: int = BOOK_REPLICATES
+) -> Iterator[Pool]:
+    circuits = list(members(pools).values())
     results = gather(task, circuits, RANKING_CONDITIONS, settings.store, settings.executor)
     scores, values = summary_table(circuits, results), prompt_table(circuits, results)
 
@@ -56,6 +73,5 @@ def pools_of(task: Task, settings: Settings, replicates: int) -> Iterator[Pool]:
         table = by_prompt(values, metric, intervention, split)
         return pd.DataFrame(resampled_means(table.to_numpy(), f"{task.name} {split}", replicates), index=table.index)
 
-    for source, pool in members.items():
-        if len(pool) > 1:
-            yield Pool(task.name, source, scores[scores["circuit"].isin([each.name for each in pool])], means)
+    for source, pool in pools.items():
+        yield Pool(task.name, source, rows_of(pool, scores), means)

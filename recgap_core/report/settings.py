@@ -34,13 +34,14 @@ class Profile:
     n_prompts: int  # in each split
     n_seeds: int
     n_slow_seeds: int  # for ACDC on IOI and Greater-Than
+    n_cases: int = 100  # in the restoration cohort
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
 
 PROFILES = {
     "paper": Profile(n_prompts=100, n_seeds=10, n_slow_seeds=5),
-    "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, thorough=False),
+    "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, n_cases=8, thorough=False),
     "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30),
 }
 

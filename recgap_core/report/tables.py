@@ -8,6 +8,7 @@ import pandas as pd
 from IPython.display import HTML
 
 from recgap_core.files import DATA, IS_CHECKOUT
+from recgap_core.tasks import PANEL
 
 PAPER = DATA / "book" / "paper"
 TABLES = (DATA if IS_CHECKOUT else Path()) / "_build" / "tables"
@@ -53,9 +54,19 @@ def scope(tasks: Iterable[str]) -> str:
     )
 
 
+def is_whole_panel(tasks: Iterable[str], of_suite: str | None = None) -> bool:
+    """Whether a figure pooled over these tasks can stand beside the paper's: each of its tasks is there, once."""
+    names = [name.removesuffix("-replica") for name in set(tasks) if of_suite in (None, suite(name))]
+    return sorted(names) == sorted(name for name in PANEL if of_suite in (None, suite(name)))
+
+
+def paper_table(number: int) -> pd.DataFrame:
+    return pd.read_csv(PAPER / f"table-{number}.csv")
+
+
 def with_paper(number: int, ours: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Adds the paper's values as columns `paper_*`, empty where we do not know them. A replica meets its original."""
-    paper = pd.read_csv(PAPER / f"table-{number}.csv")
+    paper = paper_table(number)
     shared = [key for key in keys if key in paper]
     originals = ours[shared].apply(lambda column: column.astype(str).str.removesuffix("-replica"))
     matched = originals.merge(paper, on=shared, how="left", validate="many_to_one").drop(columns=shared)
@@ -65,7 +76,7 @@ def with_paper(number: int, ours: pd.DataFrame, keys: Sequence[str]) -> pd.DataF
 def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequence[str], cell: str) -> HTML:
     """Write a tidy table as `table-N.csv`, and lay it out. `cell` formats our values, and the paper's under them."""
     if table.empty:
-        return HTML(f"<p>Table {number} has none of the chosen tasks.</p>")
+        return HTML(f"<p>Table {number} has no rows for the chosen tasks.</p>")
 
     def content(row: pd.Series) -> str:
         values = {str(name): value for name, value in row.items()}
@@ -79,13 +90,22 @@ def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequ
     wide = cells.pivot_table(index=list(rows), columns=list(columns), values="cell", aggfunc="first", sort=False)
     wide = wide[list(cells[columns[0]].unique())]  # brings the columns under one heading together
     page = wide.to_html(index_names=False, escape=False, border=0, na_rep="")
-    return HTML(_frame(page, len(wide)) + _download(number, table))
+    return HTML(_frame(page, len(wide)) + download(f"table-{number}", table))
+
+
+def beside_paper(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
+    """From `with_paper`: each of our rows, and under it the paper's."""
+    theirs = table[list(keys)].join(
+        table.filter(like="paper_").rename(columns=lambda name: name.removeprefix("paper_"))
+    )
+    both = [table[theirs.columns].assign(whose="ours"), theirs.dropna().assign(whose="the paper's")]
+    return pd.concat(both).sort_index(kind="stable")[[*keys, "whose", *theirs.columns[len(keys) :]]]
 
 
 def show(table: pd.DataFrame, number: int | None = None, digits: int = 1) -> HTML:
     """A table as it is, with its text escaped. With the paper's `number`, it is written as CSV too."""
     page = table.to_html(index=False, border=0, na_rep="–", float_format=lambda value: f"{value:.{digits}f}")
-    return HTML(_frame(page, len(table)) + (_download(number, table) if number else ""))
+    return HTML(_frame(page, len(table)) + (download(f"table-{number}", table) if number else ""))
 
 
 def _frame(page: str, n_rows: int) -> str:
@@ -95,7 +115,8 @@ def _frame(page: str, n_rows: int) -> str:
     )
 
 
-def _download(number: int, table: pd.DataFrame) -> str:
+def download(name: str, table: pd.DataFrame) -> str:
+    """Write a CSV, and link it."""
     TABLES.mkdir(parents=True, exist_ok=True)
-    table.to_csv(TABLES / f"table-{number}.csv", index=False)
-    return f'<p><a href="../tables/table-{number}.csv" download>table-{number}.csv</a></p>'
+    table.to_csv(TABLES / f"{name}.csv", index=False)
+    return f'<p><a href="../tables/{name}.csv" download>{name}.csv</a></p>'

@@ -11,7 +11,7 @@ from recgap_core.tasks.task import Task
 
 PANEL = ("ioi", "greater-than", "docstring", "acronym", *(f"interpbench-{number}" for number in CASES))
 REPLICA_PANEL = tuple(name if name in SAMPLERS else f"{name}-replica" for name in PANEL)
-TASKS = tuple(dict.fromkeys(PANEL + REPLICA_PANEL))
+TASKS = tuple(dict.fromkeys([*PANEL, *REPLICA_PANEL, *SAMPLERS]))
 
 
 def load_task(name: str, *, n_prompts: int = 100, weights_dir: str | Path | None = None) -> Task:

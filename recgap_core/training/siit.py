@@ -19,13 +19,13 @@ from torch import Tensor
 from tqdm import trange
 
 from recgap_core.engine.context import Context, forward_patched, record
+from recgap_core.engine.gates import forward_gated
 from recgap_core.engine.threads import torch_threads
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.causal import components
 from recgap_core.tasks.task import draw_splits
-from recgap_core.training.gates import forward_gated
 from recgap_core.training.recipes import Recipe, Tokens
 
 BATCH = 64

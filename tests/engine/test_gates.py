@@ -3,7 +3,7 @@ from hypothesis import given
 from torch.testing import assert_close
 
 from recgap_core.engine.context import record
-from recgap_core.training.gates import forward_gated
+from recgap_core.engine.gates import forward_gated
 from tests.strategies import scenes
 
 

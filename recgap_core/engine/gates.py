@@ -1,5 +1,7 @@
 """Edge-level ablation with a gate from 0 to 1 on each edge. Differentiable, and so slower than `run_circuits`."""
 
+from collections.abc import Callable
+
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -8,15 +10,27 @@ from recgap_core.engine.context import Context
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 
+Deltas = Float[Tensor, "source prompt pos d_model"]
+Inputs = Float[Tensor, "port prompt pos d_model"]
+
 
 def forward_gated(
-    model: Model, tokens: Int[Tensor, "prompt pos"], context: Context, gates: Float[Tensor, "receiver source"]
+    model: Model,
+    tokens: Int[Tensor, "prompt pos"],
+    context: Context,
+    gates: Float[Tensor, "receiver source"],
+    visit: Callable[[slice, Inputs, Deltas], Inputs] = lambda receivers, inputs, deltas: inputs,
 ) -> Float[Tensor, "prompt pos d_model"]:
-    """The stream that the logits read. A node whose outgoing gates are all 0 is not run."""
+    """The stream that the logits read. A node whose outgoing gates are all 0 is not run.
+
+    `visit` gets a node's receivers, their inputs and the deltas so far, and returns the inputs to use.
+    """
     sources, deltas = [0], [model.embed(tokens) - context.streams[0]]
 
-    def read(stage: int, receivers: slice) -> Float[Tensor, "port prompt pos d_model"]:
-        return context.streams[stage] + torch.tensordot(gates[receivers, sources], torch.stack(deltas), dims=1)
+    def read(stage: int, receivers: slice) -> Inputs:
+        stacked = torch.stack(deltas)
+        inputs = context.streams[stage] + torch.tensordot(gates[receivers, sources], stacked, dims=1)
+        return visit(receivers, inputs, stacked)
 
     for node in Graph.of(model.config).nodes:
         if not gates[:, node.source].any():

@@ -1,0 +1,145 @@
+"""Section 5's experiment: a cohort of persistent misrankings, their repair, and the controls."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+import pandas as pd
+
+from recgap_core.evaluation import INTERVENTIONS
+from recgap_core.ranking import pairs, preference
+from recgap_core.report.discovered import discoveries, discovery_pools, discovery_scores, members
+from recgap_core.report.settings import Settings
+from recgap_core.report.tables import suite
+from recgap_core.restoration import Case, restoring_from_donors
+from recgap_core.restoring import COLUMNS, KIND, case_key, outcomes
+from recgap_core.stable import digest
+from recgap_core.tasks import PANEL
+from recgap_core.tasks.task import Task
+from recgap_core.uncertainty import Difference, paired_difference, share_interval
+
+LEAST_DELTA_Q = 0.5
+SHARES = {"resample": 0.5, "mean": 0.26, "zero": 0.24}  # of a suite's cases
+ALL_CONDITIONS = list(product(("validation", "test"), INTERVENTIONS))
+PAIR = ["task", "method", "intervention", "better", "worse"]
+
+
+def persistent_pairs(task: Task, settings: Settings) -> pd.DataFrame:
+    """The discovery pairs with a clear ΔQ that KL ranks alike on both splits, wrongly or rightly, with their `case`."""
+    found = discoveries(task, settings)
+    scores, tables = discovery_scores(task, found, settings, ALL_CONDITIONS), []
+    for method, pool in scores.groupby("method", sort=False):
+        table, signs = pairs(pool).query("metric == 'kl'").assign(task=task.name, method=method), 0
+        for _, rows in pool.groupby("split"):
+            kl = rows.set_index(["intervention", "circuit"])["kl"]
+            sides = (kl.reindex([table["intervention"], table[side]]).to_numpy() for side in ("better", "worse"))
+            signs += preference("kl", *sides)[1]
+        tables.append(table[(np.abs(signs) == 2) & (table["delta_q"] >= LEAST_DELTA_Q)])
+    table, circuits = pd.concat(tables, ignore_index=True), members(discovery_pools(task, found))
+    seeds = {name: int(digest(task.name, name)[:8], 16) for name in INTERVENTIONS}
+    cases = [
+        Case(circuits[better], circuits[worse], name, seed=seeds[name])
+        for better, worse, name in table[["better", "worse", "intervention"]].to_numpy()
+    ]
+    return table.assign(suite=suite(task.name), case=pd.Series(cases, dtype=object))
+
+
+def quotas(task_names: Sequence[str], n_cases: int) -> pd.Series:
+    """The cases wanted, by suite and intervention. Fewer tasks than the panel's get fewer in proportion."""
+    suites = pd.Series(map(suite, task_names)).value_counts(sort=False)
+    wanted = n_cases / 2 * (suites / pd.Series(map(suite, PANEL)).value_counts()).dropna().clip(upper=1)
+    strata = {(name, each): math.ceil(n * share - 1e-9) for name, n in wanted.items() for each, share in SHARES.items()}
+    return pd.Series(strata).rename_axis(["suite", "intervention"])
+
+
+def select(persistent: pd.DataFrame, wanted: pd.Series) -> pd.DataFrame:
+    """The cohort. Tasks and pair types take turns within a stratum, each in the order of a hash of its pairs' names.
+
+    The places that a short stratum leaves go to the suite's other strata, in turns again.
+    """
+    table = persistent[persistent["misranked"]]
+    table = table.assign(lot=[digest("cohort", *names) for names in table[PAIR].to_numpy()]).sort_values("lot")
+    table = table.assign(turn=table.groupby(["task", "intervention", "kind"]).cumcount()).sort_values(["turn", "lot"])
+    strata = [table["suite"], table["intervention"]]
+    table = table.assign(beyond=table.groupby(strata).cumcount() - wanted.reindex(strata).to_numpy())
+    table = table.sort_values(["beyond", "lot"])
+    places = table["suite"].map(wanted.groupby("suite").sum())
+    return persistent.loc[table.index[table.groupby("suite").cumcount() < places].sort_values()]
+
+
+def matched(cohort: pd.DataFrame, persistent: pd.DataFrame) -> pd.DataFrame:
+    """For each case, the rightly ranked pair of its task and intervention whose gap is nearest in size, used once.
+
+    Its circuits change places in its `case`, so that a repair breaks the ranking.
+    """
+    left, chosen = persistent[~persistent["misranked"]], {}
+    for index, row in cohort.iterrows():
+        rivals = left[(left["task"] == row["task"]) & (left["intervention"] == row["intervention"])]
+        if len(rivals):
+            chosen[index] = np.log(-rivals["gap"] / row["gap"]).abs().idxmin()
+            left = left.drop(index=chosen[index])
+    table = persistent.loc[list(chosen.values())].set_axis(list(chosen))
+    turned = [Case(case.worse, case.better, case.intervention, seed=case.seed) for case in table["case"]]
+    return table.assign(case=pd.Series(turned, table.index, dtype=object))
+
+
+def cohort_of(tasks: Sequence[Task], settings: Settings) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The cohort, and the persistent pairs that it is drawn from."""
+    persistent = pd.concat([persistent_pairs(task, settings) for task in tasks], ignore_index=True)
+    return select(persistent, quotas([task.name for task in tasks], settings.profile.n_cases)), persistent
+
+
+def arms(cohort: pd.DataFrame, persistent: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The pairs that the paper's search and each control run on, under the index of the cohort's cases."""
+    shared = [
+        Case(case.better, case.worse, case.intervention, seed=case.seed, shared_only=True) for case in cohort["case"]
+    ]
+    return {
+        "intact": cohort,
+        "other-donor": cohort,
+        "shared-edges": cohort.assign(case=pd.Series(shared, cohort.index, dtype=object)),
+        "rightly-ranked": matched(cohort, persistent),
+    }
+
+
+def repairs(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm: str = "intact") -> pd.DataFrame:
+    """A row for each of the cases and each level, with the case's index as its `number`."""
+    tables = []
+    for task in tasks:
+        own = cases[cases["task"] == task.name].reset_index(names="number")
+        if len(own):
+            found = outcomes(_source(task, arm), list(own["case"]), settings.store, settings.executor)
+            tables.append(own.join(found.set_index("case")))
+    none = pd.DataFrame(columns=["number", *cases.columns, *COLUMNS, "cpu_seconds"])
+    return (pd.concat(tables, ignore_index=True) if tables else none).assign(arm=arm)
+
+
+def with_any_level(found: pd.DataFrame) -> pd.DataFrame:
+    """The levels as text, and for each case a further row, "Any", that is confirmed if one of its levels is."""
+    best = found.sort_values("confirmed", ascending=False, kind="stable").drop_duplicates(["arm", "number"])
+    rows = pd.concat([found.assign(level=found["level"].astype(str) + "%"), best.sort_index().assign(level="Any")])
+    return rows.astype({"confirmed": bool}).reset_index(drop=True)
+
+
+def repair_rates(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    table = rows.groupby(list(by), sort=False)["confirmed"].agg(confirmed="sum", cases="size").reset_index()
+    bounds = pd.DataFrame(map(share_interval, table["confirmed"], table["cases"]), columns=["low", "high"])
+    return table.assign(rate=100 * table["confirmed"] / table["cases"]).join(bounds)
+
+
+def advantage(rows: pd.DataFrame, control: str) -> Difference:
+    """How many more cases, in points, the paper's search repairs than a control does, paired by case."""
+    both = 100.0 * rows.pivot(index="number", columns="arm", values="confirmed")[["intact", control]].dropna()
+    return paired_difference(both["intact"].to_numpy(float), both[control].to_numpy(float))
+
+
+def cases_left(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm: str = "intact") -> str:
+    sources = {task.name: _source(task, arm) for task in tasks}
+    keys = [case_key(sources[name], case) for name, case in zip(cases["task"], cases["case"], strict=True)]
+    left = sum(settings.store.read_record(KIND, key) is None for key in keys)
+    return f"Restoration, {arm}: {len(keys) - left:,} cases are stored, and {left:,} are left."
+
+
+def _source(task: Task, arm: str) -> Task:
+    return restoring_from_donors(task) if arm == "other-donor" else task
