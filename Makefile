@@ -9,6 +9,9 @@ STORE ?= $(if $(filter quick,$(PROFILE)),_build/store)
 
 BIN := .venv/bin
 SOURCE := _build/source
+CHAPTERS := $(filter-out %/audit.ipynb,$(sort $(wildcard notebooks/*.ipynb)))
+SMALL := _build/small
+SMALL_SCALE := -r profile quick -r tasks interpbench-97-replica,docstring-replica,interpbench-45-replica
 PLACE := -r device "$(DEVICE)" -r store "$(STORE)" -r scheduler "$(SCHEDULER)"
 SCALE := -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)"
 PAPERMILL := $(BIN)/papermill --stderr-file - --no-progress-bar --log-level WARNING
@@ -20,20 +23,25 @@ book: .venv/installed
 	rm -rf _build
 	mkdir -p $(SOURCE)/notebooks
 	cp -R _config.yml _toc.yml book $(SOURCE)
-	for notebook in $(filter-out %/audit.ipynb,$(sort $(wildcard notebooks/*.ipynb))); do \
+	for notebook in $(filter-out %/explore.ipynb,$(CHAPTERS)); do \
 		echo "Running $$notebook"; \
 		$(PAPERMILL) $$notebook $(SOURCE)/$$notebook $(PLACE) $(SCALE) || exit 1; \
 	done
+	$(PAPERMILL) notebooks/explore.ipynb $(SOURCE)/notebooks/explore.ipynb $(PLACE) $(SCALE) -p widgets False
 	$(PAPERMILL) notebooks/audit.ipynb $(SOURCE)/notebooks/audit.ipynb $(PLACE) -r out _build/audit
 	$(BIN)/jupyter-book build $(SOURCE) --path-output . --warningiserror --nitpick --keep-going
 	cp -R _build/tables _build/html/tables
 
-# In the given order, so that the long notebooks do not run last with one core idle.
+# nbval takes no parameters, so papermill writes copies that have them. They go first, being the longest tests.
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest notebooks tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope --no-loadscope-reorder
+	rm -rf $(SMALL) && mkdir -p $(SMALL)
+	for notebook in $(notdir $(CHAPTERS)); do \
+		$(PAPERMILL) --prepare-only notebooks/$$notebook $(SMALL)/$$notebook $(SMALL_SCALE) -r store "$$PWD/$(SMALL)/store" || exit 1; \
+	done
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(SMALL) notebooks/audit.ipynb tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks
@@ -43,6 +51,7 @@ benchmark: .venv/installed .venv-peer/installed
 	$(BIN)/python -m tests.benchmarks.discovery --peer-python .venv-peer/bin/python --out book/results/discovery-speed.csv
 	$(BIN)/python -m tests.benchmarks.gpu
 	$(BIN)/python -m tests.benchmarks.scale --out book/results/scale.csv
+	$(BIN)/python -m tests.benchmarks.interfaces --out book/results/interfaces.csv
 
 # torch goes first and alone, so that pip takes the pinned build and no other package chooses one.
 .venv/installed: pyproject.toml constraints.txt

@@ -5,8 +5,15 @@ only_build_toc_files: true
 execute:
   execute_notebooks: "off"  # papermill has run them
   stderr_output: remove  # progress bars; `make book` shows them in the terminal
+bibtex_bibfiles: [book/references.bib]
 sphinx:
+  extra_extensions: [sphinx.ext.autodoc]
   config:
+    autodoc_typehints: none
+    autodoc_class_signature: separated
+    add_module_names: false
+    default_role: code
+    bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [recgap.css]
     html_theme_options:

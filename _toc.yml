@@ -7,9 +7,20 @@ parts:
       - file: notebooks/tasks
       - file: notebooks/controlled_edits
       - file: notebooks/discovery
+      - file: notebooks/restoration
+  - caption: Beyond the paper
+    chapters:
       - file: notebooks/noise
+      - file: notebooks/context
+      - file: notebooks/selection
+      - file: notebooks/explore
+  - caption: The evidence
+    chapters:
+      - file: book/index-of-tables
+      - file: book/differences
       - file: notebooks/replicas
       - file: notebooks/verification
+      - file: book/references
   - caption: Manual
     chapters:
       - file: book/manual/running
@@ -17,7 +28,10 @@ parts:
       - file: book/manual/auditing
       - file: notebooks/audit
       - file: book/manual/discovering
+      - file: book/manual/new-task
       - file: book/manual/clusters
       - file: book/manual/formats
+      - file: book/manual/limits
+      - file: book/manual/api
       - file: book/manual/code
       - file: notebooks/performance

@@ -57,8 +57,6 @@ def score(
     conditions = list(
         product(known_names("split", splits, SCORED_SPLITS), known_names("intervention", interventions, INTERVENTIONS))
     )
-    if not any(task.splits[split] for split, _ in conditions):
-        raise RecgapError(f"{task.name} has no prompts in the split {conditions[0][0]!r}")
     loaded = _circuits(circuits, task, size, ranking)
     results = gather(task, loaded, conditions, Store.of(store), Executor(device, scheduler))
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)

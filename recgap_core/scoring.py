@@ -35,6 +35,7 @@ def gather(
     evaluator: Evaluator | None = None,
 ) -> Results:
     """Every circuit's per-prompt values under each condition. Calls that share an `evaluator` share its contexts."""
+    task.require_prompts(*(split for split, _ in conditions))
     for circuit in circuits:
         circuit.require_model(task.checkpoint.name, task.graph)
     if not circuits:
@@ -79,8 +80,6 @@ def measurer(task: Task, store: Store, executor: Executor, evaluator: Evaluator 
     evaluator = evaluator or Evaluator(task, executor.device)
 
     def measure(circuits: Sequence[Circuit], split: str, intervention: str) -> pd.DataFrame:
-        if not task.splits[split]:
-            raise RecgapError(f"{task.name} has no prompts in the split {split!r}")
         return summary_table(circuits, gather(task, circuits, [(split, intervention)], store, executor, evaluator))
 
     return measure

@@ -5,6 +5,7 @@ import re
 import pandas as pd
 import pytest
 
+import recgap_core as recgap
 from recgap_core.cli import main
 from recgap_core.files import DATA
 
@@ -19,6 +20,7 @@ def blocks(page, language):
         ("scoring.md", {"misranked", "restored"}),
         ("auditing.md", {"first", "level"}),
         ("discovering.md", {"20", "kept"}),
+        ("new-task.md", {"R-C", "C-C"}),
     ],
 )
 def test_python_examples(page, printed, capsys, tmp_path, monkeypatch):
@@ -34,3 +36,8 @@ def test_example_files(tmp_path, monkeypatch):
     assert main(["score", "mine.json", "--model", "gpt2", "--prompts", "prompts.csv", "--out", "scores.csv"]) == 0
     scores = pd.read_csv("scores.csv")
     assert len(scores) == 6 and (scores["size"] == 3).all() and (scores["kl"] > 0).all()
+
+
+def test_the_api_reference_lists_every_public_name():
+    page = (DATA / "book" / "manual" / "api.md").read_text()
+    assert set(re.findall(r":: recgap_core\.(\w+)$", page, flags=re.MULTILINE)) == set(recgap.__all__)

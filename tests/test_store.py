@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from pandas.testing import assert_frame_equal
@@ -79,3 +80,10 @@ def test_each_input_changes_the_keys_that_depend_on_it():
     assert changed("bank", tokens=test.tokens) == [False, False, False, True, False]
     assert not set(keys(TASK)) & set(keys(replace(TASK, checkpoint=replace(TASK.checkpoint, identity="other"))))
     assert POOL[0].restoring(["m0"]).key != POOL[0].key == replace(POOL[0], name="renamed").key
+
+
+def test_circuits_that_ran_together_share_their_time(tmp_path):
+    store = Store(tmp_path)
+    store.write("job", ["a", "b"], np.zeros((2, 4, 3), np.float32), 8)
+    store.write("job", ["c"], np.zeros((1, 4, 3), np.float32), 1)
+    assert store.cpu_seconds("job", ["a", "c"]) == 5

@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 from recgap_core import uncertainty
-from recgap_core.uncertainty import misranked_counts, paired_difference, rate_interval, resampled_means, supported
+from recgap_core.uncertainty import (
+    misranked_counts,
+    paired_difference,
+    rate_interval,
+    resampled_means,
+    share_interval,
+    supported,
+)
 
 
 @pytest.mark.parametrize(("n", "wins", "losses"), [(100, 0.02, 0), (100, 0.1, 0.05), (20, 0.3, 0.3), (300, 0.01, 0.01)])
@@ -57,3 +64,10 @@ def test_the_rates_interval_covers_the_rate_of_such_experiments():
         widths.append(high - low)
     assert np.mean(covered) >= 0.95
     assert np.mean(widths) < 2 * 2 * 1.96 * np.std(rates)  # resampling both ways is cautious, but not by double
+
+
+@pytest.mark.parametrize(("n", "share"), [(100, 0.96), (50, 0.5), (50, 0.99)])
+def test_a_shares_interval_covers(n, share):
+    intervals = np.array([share_interval(count, n) for count in np.random.default_rng(0).binomial(n, share, 2000)])
+    assert ((intervals[:, 0] <= 100 * share) & (100 * share <= intervals[:, 1])).mean() >= 0.9
+    assert share_interval(81, 263) == pytest.approx((25.53, 36.62), abs=0.01)  # Newcombe's worked example

@@ -4,9 +4,11 @@ import pytest
 import recgap_core as recgap
 from recgap_core.discovery.runs import Run
 from recgap_core.execution import Executor
+from recgap_core.restoration import Case
+from recgap_core.restoring import case_key
 from recgap_core.scoring import gather
 from recgap_core.store import Store
-from recgap_core.verification import verify, verify_discovery
+from recgap_core.verification import verify, verify_discovery, verify_restoration
 
 CONDITIONS = [("test", "resample"), ("validation", "zero")]
 
@@ -33,3 +35,14 @@ def test_one_wrong_edge_score_fails_the_check(tmp_path):
     store.write_record("discoveries", run.key, {"scores": scores}, {})
     with pytest.raises(recgap.RecgapError, match="disagree with the model"):
         verify_discovery(run, store, Executor())
+
+
+def test_one_wrong_gap_fails_the_check(tmp_path):
+    task, store = recgap.load_task("interpbench-45-replica", n_prompts=5), Store(tmp_path)
+    case = Case(*recgap.controlled_edits(task.reference, seeds=[0])[2:4], "zero")
+    assert verify_restoration(task, case, store, Executor()) < 1e-4
+    arrays, details = store.read_record("restorations", case_key(task, case))
+    wrong = arrays | {"validation_gap": 1.01 * arrays["validation_gap"] + 0.01 * np.sign(arrays["validation_gap"])}
+    store.write_record("restorations", case_key(task, case), wrong, details)
+    with pytest.raises(recgap.RecgapError, match="disagree with the model"):
+        verify_restoration(task, case, store, Executor())

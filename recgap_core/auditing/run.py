@@ -29,8 +29,7 @@ def audits(
     """The audit as soon as it has its verdicts, again with the faithfulness scores, and again with restoration."""
     if not 2 <= len(circuits) <= MOST_CIRCUITS:
         raise RecgapError(f"an audit compares 2 to {MOST_CIRCUITS} circuits, not {len(circuits)}")
-    if empty := [split for split in ("validation", "test") if not task.splits[split]]:
-        raise RecgapError(f"{task.name} has no prompts in the split {empty[0]!r}")
+    task.require_prompts("validation")
     # Mean ablation may lack a bank: say so before any work.
     list_jobs(task, conditions := [("validation", intervention) for intervention in interventions])
     place = store, executor, Evaluator(task, executor.device)

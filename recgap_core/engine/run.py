@@ -57,16 +57,21 @@ def run_circuits(
 
     results, table_floats = [], floats_to_use(input_deltas, TABLE_FLOATS)
     for plan in _plans(circuits, context.is_run, most_slots=table_floats // slot_floats):
-        capacity = table_floats // (plan.n_slots * slot_floats)
-        n_workers = n_workers_for(model, min(capacity, n_prompts))
-        n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
-        in_flight = min(n_prompts, batch_size or math.ceil(n_prompts / n_batches))
+        in_flight, n_workers = _batching(model, n_prompts, capacity=table_floats // (plan.n_slots * slot_floats))
+        in_flight = min(n_prompts, batch_size or in_flight)
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
         for prompts, batch in _execute(model, plan, input_deltas, context, intact, segments, in_flight, n_workers):
             streams[:, prompts] = batch[:, :, -n_scored:]
             progress(len(plan.outcome) * batch.shape[1])
         results.append(streams.index_select(0, torch.as_tensor(plan.outcome, device=model.device)))
     return results[0] if len(results) == 1 else torch.cat(results)
+
+
+def _batching(model: Model, n_prompts: int, capacity: int) -> tuple[int, int]:
+    """The prompts in a batch, and the batches that run side by side, if the tables hold `capacity` prompts in all."""
+    n_workers = n_workers_for(model, min(capacity, n_prompts))
+    n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
+    return math.ceil(n_prompts / n_batches), n_workers
 
 
 def _plans(circuits: Sequence[Circuit], resampling: bool, most_slots: int) -> Iterator[Plan]:

@@ -9,13 +9,18 @@ from jaxtyping import Int
 from tokenizers import Tokenizer
 
 from recgap_core.models.checkpoint import decoder
-from recgap_core.pretrained import open_model
+from recgap_core.pretrained import LanguageModel, open_model
 from recgap_core.prompts import Answers
 from recgap_core.tasks.task import WORDS, Sampler, Task, draw_splits, first_is_correct, one_of, published_reference
 
 
+@cache  # opening hashes the weights
+def _gpt2() -> LanguageModel:
+    return open_model("gpt2")
+
+
 def gpt2_task(name: str, n_prompts: int) -> Task:
-    gpt2 = open_model("gpt2")
+    gpt2 = _gpt2()
     checkpoint, decode = gpt2.checkpoint, decoder(gpt2.tokenizer)
     splits = draw_splits(name, SAMPLERS[name](gpt2.tokenizer), n_prompts)
     return Task(name, checkpoint, splits, published_reference(name, checkpoint.name, checkpoint.config), decode, decode)

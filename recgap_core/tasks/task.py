@@ -32,11 +32,11 @@ Sampler = Callable[[np.random.RandomState, int], tuple[Int[np.ndarray, "prompt p
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Task:
-    """A model with its prompts. Each split lists its prompts by length."""
+    """A model with its prompts. It has a `name`, a `graph` of edges, and perhaps a `reference` circuit."""
 
     name: str
     checkpoint: Checkpoint
-    splits: dict[str, list[Prompts]]
+    splits: dict[str, list[Prompts]]  # each lists its prompts by length
     reference: Circuit | None
     decode: Callable[[list[int]], str]
     decode_answer: Callable[[list[int]], str]
@@ -44,6 +44,11 @@ class Task:
     @property
     def graph(self) -> Graph:
         return Graph.of(self.checkpoint.config)
+
+    def require_prompts(self, *splits: str) -> None:
+        """In at least one of the splits."""
+        if not any(self.splits[split] for split in splits):
+            raise RecgapError(f"{self.name} has no prompts in the split {splits[0]!r}")
 
     def __repr__(self) -> str:
         return f"<Task {self.name} on {self.checkpoint.name}>"

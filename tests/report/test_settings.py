@@ -2,10 +2,15 @@ import papermill
 import pytest
 
 import recgap_core as recgap
+from recgap_core.discovery.runs import Run
+from recgap_core.evaluation import Evaluator
 from recgap_core.files import DATA
+from recgap_core.report.costs import stage_costs
 from recgap_core.report.discovered import discoveries, discovery_left, runs_of
 from recgap_core.report.experiments import edit_pool, edit_scores, scoring_left
-from recgap_core.report.settings import Settings
+from recgap_core.report.robustness import fresh_scores, ioi_variant_scores
+from recgap_core.report.rules import judged_pools
+from recgap_core.report.settings import RESULTS, Settings
 
 DEFAULTS = {"tasks": "all", "profile": "paper", "weights": "replica", "weights_dir": "", "device": "cpu", "store": ""}
 
@@ -45,12 +50,18 @@ def test_papermill_fails_on_a_misspelt_parameter(tmp_path):
         papermill.execute_notebook(DATA / "notebooks/controlled_edits.ipynb", tmp_path / "out.ipynb", {"task": "ioi"})
 
 
-def test_shipped_store_has_every_result_of_the_default_book(tmp_path):
+def test_shipped_store_has_every_result_of_the_default_book(tmp_path, monkeypatch):
+    monkeypatch.delattr(Evaluator, "__call__")
+    monkeypatch.delattr(Run, "find")
     settings = Settings.of(DEFAULTS | {"store": tmp_path})
     tasks = settings.tasks()
-    assert discovery_left(tasks, settings).endswith(" 0 are left.")
-    pools = {task: edit_pool(task, settings) + [each.circuit for each in discoveries(task, settings)] for task in tasks}
-    assert scoring_left(pools, settings).endswith(" 0 are left.")
+    assert stage_costs(tasks, settings)["stage"].nunique() == 9  # reads Sections 3 to 5 and the controls
+    for task in tasks:
+        judged_pools(task, settings)
+        if task.checkpoint.name == "gpt2":
+            fresh_scores(task, settings)
+    assert len(list(ioi_variant_scores(tasks[0], settings))) == 5
+    assert sum(path.stat().st_size for path in RESULTS.rglob("*") if path.is_file()) < 30e6
 
 
 def test_overrides_reach_the_work_and_the_count_of_what_is_left(tmp_path):
@@ -79,9 +90,9 @@ def test_section_3_runs_on_some_of_the_tasks(tasks, shown, absent, tmp_path):
     assert shown in pages and absent not in pages and "table-13.csv" in pages
 
 
-@pytest.mark.parametrize("name", ["discovery", "noise"])
-def test_later_sections_run_on_one_task_from_an_empty_store(name, tmp_path):
-    parameters = {"tasks": "interpbench-93-replica", "profile": "quick", "store": str(tmp_path)}
+@pytest.mark.parametrize("name", ["discovery", "restoration", "context"])
+def test_later_sections_run_on_one_task_that_has_no_case(name, tmp_path):
+    parameters = {"tasks": "interpbench-93-replica", "store": str(tmp_path)}
     notebook = papermill.execute_notebook(DATA / f"notebooks/{name}.ipynb", tmp_path / "out.ipynb", parameters)
-    assert "InterpBench 93 (replica)" in str([cell.get("outputs") for cell in notebook.cells])
-    assert list((tmp_path / "discoveries").iterdir())
+    expected = {"discovery": "InterpBench 93 (replica)", "restoration": "No repair", "context": "have no case"}
+    assert expected[name] in str([cell.get("outputs") for cell in notebook.cells])
