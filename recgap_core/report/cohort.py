@@ -1,7 +1,7 @@
 """Section 5's experiment: a cohort of persistent misrankings, their repair, and the controls."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -12,7 +12,7 @@ from recgap_core.ranking import pairs, preference
 from recgap_core.report.discovered import discoveries, discovery_pools, discovery_scores, members
 from recgap_core.report.settings import Settings
 from recgap_core.report.tables import suite
-from recgap_core.restoration import Case, restoring_from_donors
+from recgap_core.restoration import LEVELS, Case, restoring_from_donors
 from recgap_core.restoring import COLUMNS, KIND, case_key, outcomes
 from recgap_core.stable import digest
 from recgap_core.tasks import PANEL
@@ -109,10 +109,18 @@ def repairs(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm:
     for task in tasks:
         own = cases[cases["task"] == task.name].reset_index(names="number")
         if len(own):
-            found = outcomes(_source(task, arm), list(own["case"]), settings.store, settings.executor)
+            found = outcomes(
+                _source(task, arm), list(own["case"]), settings.store, settings.executor, _levels(arm, settings)
+            )
             tables.append(own.join(found.set_index("case")))
     none = pd.DataFrame(columns=["number", *cases.columns, *COLUMNS, "cpu_seconds"])
     return (pd.concat(tables, ignore_index=True) if tables else none).assign(arm=arm)
+
+
+def controlled(tasks: Sequence[Task], searches: Mapping[str, pd.DataFrame], settings: Settings) -> pd.DataFrame:
+    """Some of the `arms`, all cut to the controls' levels so that they have equally many attempts, and "Any" level."""
+    found = pd.concat([repairs(tasks, cases, settings, arm) for arm, cases in searches.items()], ignore_index=True)
+    return with_any_level(found[found["level"].isin(settings.profile.control_levels)])
 
 
 def with_any_level(found: pd.DataFrame) -> pd.DataFrame:
@@ -136,10 +144,17 @@ def advantage(rows: pd.DataFrame, control: str) -> Difference:
 
 def cases_left(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm: str = "intact") -> str:
     sources = {task.name: _source(task, arm) for task in tasks}
-    keys = [case_key(sources[name], case) for name, case in zip(cases["task"], cases["case"], strict=True)]
+    keys = [
+        case_key(sources[name], case, _levels(arm, settings))
+        for name, case in zip(cases["task"], cases["case"], strict=True)
+    ]
     left = sum(settings.store.read_record(KIND, key) is None for key in keys)
     return f"Restoration, {arm}: {len(keys) - left:,} cases are stored, and {left:,} are left."
 
 
 def _source(task: Task, arm: str) -> Task:
     return restoring_from_donors(task) if arm == "other-donor" else task
+
+
+def _levels(arm: str, settings: Settings) -> Sequence[int]:
+    return LEVELS if arm == "intact" else settings.profile.control_levels

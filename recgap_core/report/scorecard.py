@@ -8,7 +8,7 @@ from html import escape
 import pandas as pd
 
 from recgap_core.discovery.methods import METHODS
-from recgap_core.report.cohort import advantage, cohort_of, repair_rates, repairs, with_any_level
+from recgap_core.report.cohort import advantage, cohort_of, controlled, repair_rates, repairs, with_any_level
 from recgap_core.report.discovered import all_pools
 from recgap_core.report.resampling import Pool, pools_of, rate_of
 from recgap_core.report.settings import Settings
@@ -46,8 +46,8 @@ class Claim:
 def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
     pools = [pool for task in tasks for pool in pools_of(task, all_pools(task, settings), settings)]
     cohort = cohort_of(tasks, settings)[0]
-    found = pd.concat([repairs(tasks, cohort, settings, arm) for arm in ("intact", "other-donor")], ignore_index=True)
-    results = with_any_level(found).query("level == 'Any'")
+    results = with_any_level(repairs(tasks, cohort, settings)).query("level == 'Any'")
+    compared = controlled(tasks, {"intact": cohort, "other-donor": cohort}, settings).query("level == 'Any'")
 
     def claim(
         text: str, chapter: str, paper: float, names: set[str], measure: Callable[[set[str]], Sequence[float]]
@@ -73,7 +73,7 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
         return rates[["rate", "low", "high"]].T["intact"].tolist()
 
     def lead(names: set[str]) -> list[float]:
-        difference = advantage(results[results["task"].isin(names)], "other-donor")
+        difference = advantage(compared[compared["task"].isin(names)], "other-donor")
         return [difference.estimate, difference.low, difference.high]
 
     def by_method(method: str) -> Claim:

@@ -9,6 +9,7 @@ from recgap_core.discovery.methods import complete_settings
 from recgap_core.errors import RecgapError, known_names, require_count, require_known
 from recgap_core.execution import Executor
 from recgap_core.files import DATA
+from recgap_core.restoration import LEVELS
 from recgap_core.store import Store
 from recgap_core.tasks import PANEL, REPLICA_PANEL, TASKS, load_task
 from recgap_core.tasks.task import Task
@@ -35,6 +36,7 @@ class Profile:
     n_seeds: int
     n_slow_seeds: int  # for ACDC on IOI and Greater-Than
     n_cases: int = 100  # in the restoration cohort
+    control_levels: Sequence[int] = (80, 20)  # each level of the controls costs about as much as the whole cohort
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
@@ -42,7 +44,7 @@ class Profile:
 PROFILES = {
     "paper": Profile(n_prompts=100, n_seeds=10, n_slow_seeds=5),
     "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, n_cases=8, thorough=False),
-    "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30),
+    "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30, control_levels=LEVELS),
 }
 
 
@@ -102,6 +104,9 @@ def _profile(namespace: Mapping[str, Any]) -> Profile:
         raise RecgapError(f"budgets must map methods to their settings, and is {budgets!r}")
     for method, settings in budgets.items():
         complete_settings(method, settings)
+    if levels := namespace.get("control_levels"):
+        names = known_names("level", levels, list(map(str, LEVELS)))
+        counts["control_levels"] = [level for level in LEVELS if str(level) in names]
     profile = PROFILES[namespace["profile"]]
     if "n_seeds" in counts and profile.n_slow_seeds:
         counts["n_slow_seeds"] = counts["n_seeds"]
