@@ -21,8 +21,8 @@ COLUMNS = ("level", "attempts", "chosen", "validation_gap", "test_gap", "confirm
 
 def case_key(task: Task, case: Case, levels: Sequence[int] = LEVELS) -> str:
     jobs = list_jobs(task, [(split, case.intervention) for split in ("validation", "test")])
-    settings = case.metric, case.seed, case.shared_only, ATTEMPTS, *levels
-    return digest(*(job.key for job in jobs), case.better.key, case.worse.key, *settings)
+    pair = case.better.key, case.worse.key
+    return digest(*(job.key for job in jobs), *pair, case.metric, case.seed, case.shared_only, ATTEMPTS, *levels)
 
 
 def outcomes(

@@ -9,6 +9,7 @@ from pandas.testing import assert_frame_equal
 import recgap_core as recgap
 from recgap_core.cli import main
 from recgap_core.models import checkpoint
+from recgap_core.tasks import gpt2_tasks
 
 TASK = ["--task", "interpbench-93-replica"]
 
@@ -53,6 +54,7 @@ def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
         raise OSError("offline\nand more")
 
     monkeypatch.setattr(checkpoint, "hf_hub_download", offline)
+    gpt2_tasks._gpt2.cache_clear()
     assert main(["score", *arguments]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line

@@ -64,7 +64,7 @@ def select(persistent: pd.DataFrame, wanted: pd.Series) -> pd.DataFrame:
     strata = [table["suite"], table["intervention"]]
     table = table.assign(beyond=table.groupby(strata).cumcount() - wanted.reindex(strata).to_numpy())
     table = table.sort_values(["beyond", "lot"])
-    places = table["suite"].map(wanted.groupby("suite").sum())
+    places = wanted.groupby("suite").sum().reindex(table["suite"]).to_numpy()
     return persistent.loc[table.index[table.groupby("suite").cumcount() < places].sort_values()]
 
 
