@@ -109,9 +109,8 @@ def repairs(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm:
     for task in tasks:
         own = cases[cases["task"] == task.name].reset_index(names="number")
         if len(own):
-            found = outcomes(
-                _source(task, arm), list(own["case"]), settings.store, settings.executor, _levels(arm, settings)
-            )
+            source, levels = _search(task, arm, settings)
+            found = outcomes(source, list(own["case"]), settings.store, settings.executor, levels)
             tables.append(own.join(found.set_index("case")))
     none = pd.DataFrame(columns=["number", *cases.columns, *COLUMNS, "cpu_seconds"])
     return (pd.concat(tables, ignore_index=True) if tables else none).assign(arm=arm)
@@ -120,7 +119,12 @@ def repairs(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm:
 def controlled(tasks: Sequence[Task], searches: Mapping[str, pd.DataFrame], settings: Settings) -> pd.DataFrame:
     """Some of the `arms`, all cut to the controls' levels so that they have equally many attempts, and "Any" level."""
     found = pd.concat([repairs(tasks, cases, settings, arm) for arm, cases in searches.items()], ignore_index=True)
-    return with_any_level(found[found["level"].isin(settings.profile.control_levels)])
+    wanted = [(task.name, level) for task in tasks for level in control_levels(task, settings)]
+    return with_any_level(found[pd.MultiIndex.from_frame(found[["task", "level"]]).isin(wanted)])
+
+
+def control_levels(task: Task, settings: Settings) -> Sequence[int]:
+    return settings.profile.control_levels if task.checkpoint.name == "gpt2" else LEVELS
 
 
 def with_any_level(found: pd.DataFrame) -> pd.DataFrame:
@@ -143,18 +147,15 @@ def advantage(rows: pd.DataFrame, control: str) -> Difference:
 
 
 def cases_left(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm: str = "intact") -> str:
-    sources = {task.name: _source(task, arm) for task in tasks}
-    keys = [
-        case_key(sources[name], case, _levels(arm, settings))
-        for name, case in zip(cases["task"], cases["case"], strict=True)
-    ]
+    keys = []
+    for task in tasks:
+        source, levels = _search(task, arm, settings)
+        keys += [case_key(source, case, levels) for case in cases.loc[cases["task"] == task.name, "case"]]
     left = sum(settings.store.read_record(KIND, key) is None for key in keys)
     return f"Restoration, {arm}: {len(keys) - left:,} cases are stored, and {left:,} are left."
 
 
-def _source(task: Task, arm: str) -> Task:
-    return restoring_from_donors(task) if arm == "other-donor" else task
-
-
-def _levels(arm: str, settings: Settings) -> Sequence[int]:
-    return LEVELS if arm == "intact" else settings.profile.control_levels
+def _search(task: Task, arm: str, settings: Settings) -> tuple[Task, Sequence[int]]:
+    """The task as an arm restores it, and the levels that it searches."""
+    source = restoring_from_donors(task) if arm == "other-donor" else task
+    return source, LEVELS if arm == "intact" else control_levels(task, settings)

@@ -5,11 +5,22 @@ import pytest
 import recgap_core as recgap
 from recgap_core.evaluation import INTERVENTIONS
 from recgap_core.execution import Executor
-from recgap_core.report.cohort import advantage, matched, persistent_pairs, quotas, repair_rates, select, with_any_level
+from recgap_core.report.cohort import (
+    advantage,
+    arms,
+    cohort_of,
+    controlled,
+    matched,
+    persistent_pairs,
+    quotas,
+    repair_rates,
+    select,
+    with_any_level,
+)
 from recgap_core.report.settings import PROFILES, Settings, with_shipped
 from recgap_core.report.tables import suite
 from recgap_core.restoration import Case
-from recgap_core.tasks import PANEL
+from recgap_core.tasks import PANEL, REPLICA_PANEL
 
 
 def made_up(n_pairs=40):
@@ -74,3 +85,13 @@ def test_any_level_counts_a_case_once():
     rates = repair_rates(results.query("arm == 'intact'"), ["level"])
     assert rates[["level", "confirmed", "cases"]].values.tolist() == [["80%", 1, 3], ["40%", 2, 3], ["Any", 2, 3]]
     assert advantage(results.query("level == 'Any'"), "other-donor").estimate == pytest.approx(100 / 3)
+
+
+def test_every_arm_is_compared_at_the_same_levels(tmp_path):
+    settings = Settings(REPLICA_PANEL, PROFILES["paper"], "", Executor("cpu"), with_shipped(tmp_path))
+    tasks = settings.tasks()
+    results = controlled(tasks, arms(*cohort_of(tasks, settings)), settings)
+    levels = results.groupby(["task", "arm", "number"])["level"].agg(frozenset)
+    assert set(levels["ioi"]) == {frozenset({"Any", *(f"{level}%" for level in settings.profile.control_levels)})}
+    assert set(levels["docstring-replica"]) == {frozenset({"Any", "80%", "40%", "20%", "10%"})}
+    assert levels["ioi", "intact"].index.equals(levels["ioi", "other-donor"].index)
