@@ -10,7 +10,6 @@ sphinx:
   extra_extensions: [sphinx.ext.autodoc]
   config:
     autodoc_typehints: none
-    autodoc_class_signature: separated
     add_module_names: false
     default_role: code
     bibtex_reference_style: author_year

@@ -42,14 +42,17 @@ class Circuit:
 
     @property
     def size(self) -> int:
+        """The number of components."""
         return int(np.count_nonzero(self.members))
 
     @property
     def components(self) -> list[str]:
+        """The names of its edges, or of its heads."""
         return list(compress(self.graph.edges if self.unit == "edge" else self.graph.heads, self.members))
 
     @property
     def edges(self) -> list[str]:
+        """The names of the kept edges, also for a circuit of heads."""
         return list(compress(self.graph.edges, self.kept[self.graph.legal]))
 
     @property
@@ -86,6 +89,7 @@ class Circuit:
             raise RecgapError(f"circuit {self.name!r} is for the model {self.model!r}, not {model!r}")
 
     def save(self, path: str | Path, **extra: object) -> None:
+        """Write a circuit file, with any `extra` keys."""
         content = {"format": FILE_FORMAT, "model": self.model, "unit": self.unit, f"{self.unit}s": self.components}
         content |= {"edges": self.edges, "restored": [self.graph.receivers[index] for index in sorted(self.restored)]}
         Path(path).write_text(json.dumps(content | extra, indent=1) + "\n")

@@ -25,7 +25,7 @@ PROTOCOL = 1  # raise it whenever a method's result changes
 
 @dataclass(frozen=True, eq=False)
 class Discovery:
-    """A circuit, with the scores and settings that chose it."""
+    """A `circuit`, with the `scores` and `settings` that chose it."""
 
     circuit: Circuit
     scores: pd.DataFrame  # component, score and kept, from the strongest down
@@ -34,6 +34,7 @@ class Discovery:
 
     @property
     def connected_size(self) -> int:
+        """The number of components on a path from the input to the logits."""
         return connected_size(self.circuit)
 
     @property
