@@ -16,32 +16,36 @@ from recgap_core.store import Store
 from recgap_core.tasks.task import Task
 
 KIND = "restorations"
-COLUMNS = ("level", "attempts", "chosen", "validation_gap", "test_gap", "confirmed")
+COLUMNS = {"level": int, "attempts": int, "chosen": bool, "validation_gap": float, "test_gap": float, "confirmed": bool}
 
 
-def case_key(task: Task, case: Case, levels: Sequence[int] = LEVELS) -> str:
+def case_keys(task: Task, case: Case, levels: Sequence[int] = LEVELS) -> list[str]:
+    """A record for each level, so that a run at more levels adds to one at fewer."""
     jobs = list_jobs(task, [(split, case.intervention) for split in ("validation", "test")])
     pair = case.better.key, case.worse.key
-    return digest(*(job.key for job in jobs), *pair, case.metric, case.seed, case.shared_only, ATTEMPTS, *levels)
+    key = digest(*(job.key for job in jobs), *pair, case.metric, case.seed, case.shared_only, ATTEMPTS)
+    return [f"{key}-{level}" for level in levels]
 
 
 def outcomes(
     task: Task, cases: Sequence[Case], store: Store, executor: Executor, levels: Sequence[int] = LEVELS
 ) -> pd.DataFrame:
-    """As `search`, with each row's part of the `cpu_seconds`. A case's record is far smaller than its scores."""
-    keys = [case_key(task, case, levels) for case in cases]
-    records = {key: store.read_record(KIND, key) for key in keys}
-    missing = {key: case for key, case in zip(keys, cases, strict=True) if not records[key]}
-    if missing:
-        found, cpu_seconds = _costed_search(task, list(missing.values()), levels, store, executor)
-        for key, (_, rows) in zip(missing, found.groupby("case"), strict=True):
-            arrays = {name: np.asarray(rows[name]) for name in COLUMNS}
-            records[key] = record = arrays, {"cpu_seconds": round(cpu_seconds / len(missing), 3)}
-            store.write_record(KIND, key, *record)
-    return pd.concat(
-        pd.DataFrame({"case": index, **arrays, "cpu_seconds": details["cpu_seconds"] / len(levels)})
-        for index, (arrays, details) in enumerate(filter(None, map(records.get, keys)))
-    ).reset_index(drop=True)
+    """As `search`, with each row's part of the `cpu_seconds`. Its record is far smaller than its scores."""
+    keys = np.array([case_keys(task, case, levels) for case in cases])
+    records = {key: record for key in keys.flat if (record := store.read_record(KIND, key))}
+    is_missing = np.array([[key not in records for key in own] for own in keys])
+    if is_missing.any():
+        of_cases, of_levels = np.flatnonzero(is_missing.any(axis=1)), np.flatnonzero(is_missing.any(axis=0))
+        left = [cases[index] for index in of_cases], [levels[index] for index in of_levels]
+        found, cpu_seconds = _costed_search(task, *left, store, executor)
+        for key, row in zip(keys[np.ix_(of_cases, of_levels)].flat, found[list(COLUMNS)].to_numpy(float), strict=True):
+            if key not in records:
+                records[key] = {"outcome": row}, {"cpu_seconds": round(cpu_seconds / len(found), 3)}
+                store.write_record(KIND, key, *records[key])
+    rows = [
+        (case, *records[key][0]["outcome"], records[key][1]["cpu_seconds"]) for (case, _), key in np.ndenumerate(keys)
+    ]
+    return pd.DataFrame(rows, columns=["case", *COLUMNS, "cpu_seconds"]).astype(COLUMNS)
 
 
 def _costed_search(

@@ -17,7 +17,7 @@ from recgap_core.errors import RecgapError
 from recgap_core.evaluation import Evaluator
 from recgap_core.execution import Executor
 from recgap_core.restoration import Case, gaps
-from recgap_core.restoring import case_key, outcomes
+from recgap_core.restoring import case_keys, outcomes
 from recgap_core.scoring import gather, measurer
 from recgap_core.stable import random_stream
 from recgap_core.store import Store
@@ -88,7 +88,7 @@ def verify_restoration(task: Task, case: Case, store: Store, executor: Executor)
     if not (error := abs(stored["validation_gap"] - fresh) / max(1, abs(fresh))) <= TOLERANCE:
         raise RecgapError(
             f"stored results disagree with the model: {task.name}, restoring {case.better.name} and {case.worse.name}: "
-            f"the gap differs by {error:.2g} (restoration {case_key(task, case)})"
+            f"the gap differs by {error:.2g} (restoration {case_keys(task, case)[0]})"
         )
     return float(error)
 

@@ -10,7 +10,7 @@ import recgap_core as recgap
 from recgap_core.evaluation import Evaluator
 from recgap_core.execution import Executor
 from recgap_core.restoration import CONTROLS, Case, restoring_from_donors, search
-from recgap_core.restoring import COLUMNS, case_key, outcomes
+from recgap_core.restoring import COLUMNS, case_keys, outcomes
 from recgap_core.stable import random_stream
 from recgap_core.store import Store
 from tests.strategies import seeds
@@ -104,8 +104,22 @@ def test_a_cases_record_is_its_search_and_outlives_its_scores(tmp_path, monkeypa
 def test_every_input_of_a_case_is_in_its_key():
     case = Case(BETTER, WORSE, "zero")
     changes = {"better": WORSE, "worse": BETTER, "intervention": "mean", "metric": "ld", "seed": 1, "shared_only": True}
-    keys = [case_key(TASK, replace(case, **{name: value})) for name, value in changes.items()]
-    keys += [
-        case_key(task, case) for task in (TASK, restoring_from_donors(TASK), recgap.load_task(TASK.name, n_prompts=5))
-    ]
-    assert len(set(keys)) == len(keys)
+    keys = [key for name, value in changes.items() for key in case_keys(TASK, replace(case, **{name: value}))]
+    for task in (TASK, restoring_from_donors(TASK), recgap.load_task(TASK.name, n_prompts=5)):
+        keys += case_keys(task, case)
+    assert len(set(keys)) == 4 * (len(changes) + 3)
+
+
+def test_more_levels_add_to_the_stored_ones(tmp_path, monkeypatch):
+    cases, store = [Case(BETTER, WORSE, "zero"), Case(WORSE, BETTER, "mean", seed=1)], Store(tmp_path / "in steps")
+    expected = outcomes(TASK, cases, Store(tmp_path / "at once"), Executor("cpu"), (80, 20)).drop(columns="cpu_seconds")
+    outcomes(TASK, cases, store, Executor("cpu"), (20,))
+    searched = []
+
+    def noting(cases, measure, levels):
+        searched.append(levels)
+        return search(cases, measure, levels)
+
+    monkeypatch.setattr("recgap_core.restoring.search", noting)
+    pd.testing.assert_frame_equal(outcomes(TASK, cases, store, Executor("cpu"), (80, 20))[expected.columns], expected)
+    assert searched == [[80]]

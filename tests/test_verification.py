@@ -5,7 +5,7 @@ import recgap_core as recgap
 from recgap_core.discovery.runs import Run
 from recgap_core.execution import Executor
 from recgap_core.restoration import Case
-from recgap_core.restoring import case_key
+from recgap_core.restoring import COLUMNS, case_keys
 from recgap_core.scoring import gather
 from recgap_core.store import Store
 from recgap_core.verification import verify, verify_discovery, verify_restoration
@@ -41,8 +41,10 @@ def test_one_wrong_gap_fails_the_check(tmp_path):
     task, store = recgap.load_task("interpbench-45-replica", n_prompts=5), Store(tmp_path)
     case = Case(*recgap.controlled_edits(task.reference, seeds=[0])[2:4], "zero")
     assert verify_restoration(task, case, store, Executor()) < 1e-4
-    arrays, details = store.read_record("restorations", case_key(task, case))
-    wrong = arrays | {"validation_gap": 1.01 * arrays["validation_gap"] + 0.01 * np.sign(arrays["validation_gap"])}
-    store.write_record("restorations", case_key(task, case), wrong, details)
+    key, gap = case_keys(task, case)[0], list(COLUMNS).index("validation_gap")
+    arrays, details = store.read_record("restorations", key)
+    wrong = arrays["outcome"].copy()
+    wrong[gap] += 0.01 * (wrong[gap] + np.sign(wrong[gap]))
+    store.write_record("restorations", key, {"outcome": wrong}, details)
     with pytest.raises(recgap.RecgapError, match="disagree with the model"):
         verify_restoration(task, case, store, Executor())

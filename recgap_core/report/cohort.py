@@ -13,7 +13,7 @@ from recgap_core.report.discovered import discoveries, discovery_pools, discover
 from recgap_core.report.settings import Settings
 from recgap_core.report.tables import suite
 from recgap_core.restoration import LEVELS, Case, restoring_from_donors
-from recgap_core.restoring import COLUMNS, KIND, case_key, outcomes
+from recgap_core.restoring import COLUMNS, KIND, case_keys, outcomes
 from recgap_core.stable import digest
 from recgap_core.tasks import PANEL
 from recgap_core.tasks.task import Task
@@ -150,8 +150,8 @@ def cases_left(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, a
     keys = []
     for task in tasks:
         source, levels = _search(task, arm, settings)
-        keys += [case_key(source, case, levels) for case in cases.loc[cases["task"] == task.name, "case"]]
-    left = sum(settings.store.read_record(KIND, key) is None for key in keys)
+        keys += [case_keys(source, case, levels) for case in cases.loc[cases["task"] == task.name, "case"]]
+    left = sum(not all(settings.store.read_record(KIND, key) for key in own) for own in keys)
     return f"Restoration, {arm}: {len(keys) - left:,} cases are stored, and {left:,} are left."
 
 

@@ -36,7 +36,7 @@ class Profile:
     n_seeds: int
     n_slow_seeds: int  # for ACDC on IOI and Greater-Than
     n_cases: int = 100  # in the restoration cohort
-    control_levels: Sequence[int] = (80, 20)  # on GPT-2, where each costs about as much as the whole cohort
+    control_levels: Sequence[int] = (80,)  # on GPT-2, where each costs about as much as the whole cohort
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
