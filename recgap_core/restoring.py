@@ -35,7 +35,7 @@ def outcomes(
     records = {key: record for key in keys.flat if (record := store.read_record(KIND, key))}
     is_missing = np.array([[key not in records for key in own] for own in keys])
     if is_missing.any():
-        of_cases, of_levels = np.flatnonzero(is_missing.any(axis=1)), np.flatnonzero(is_missing.any(axis=0))
+        of_cases, of_levels = (np.flatnonzero(is_missing.any(axis=axis)).tolist() for axis in (1, 0))
         left = [cases[index] for index in of_cases], [levels[index] for index in of_levels]
         found, cpu_seconds = _costed_search(task, *left, store, executor)
         for key, row in zip(keys[np.ix_(of_cases, of_levels)].flat, found[list(COLUMNS)].to_numpy(float), strict=True):

@@ -82,6 +82,7 @@ def draw_repair(
     grid["g"].axvline(at, color=GREY, linestyle=":")
     grid["g"].plot(table["gap"], color=BLUE, marker="o", markersize=4)
     grid["g"].annotate(f"{table['gap'][at]:+.2g}", (at, table["gap"][at]), (4, 8), textcoords="offset points")
+    grid["g"].margins(y=0.08)
     favour = f"{label(case.metric)} gap (above 0: prefers the worse circuit)"
     grid["g"].set(xlabel="receivers restored (%)", ylabel=favour, xlim=(-4, 104), title=label(task.name))
     plt.show()
