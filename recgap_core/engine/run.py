@@ -24,6 +24,7 @@ from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
+WORKER_ROWS = 64  # with fewer tokens, a second worker gains less than it costs to read the weights again
 SHARED, UNSCORED, SCORED = range(3)
 
 
@@ -57,7 +58,8 @@ def run_circuits(
 
     results, table_floats = [], floats_to_use(input_deltas, TABLE_FLOATS)
     for plan in _plans(circuits, context.is_run, most_slots=table_floats // slot_floats):
-        in_flight, n_workers = _batching(model, n_prompts, capacity=table_floats // (plan.n_slots * slot_floats))
+        capacity = table_floats // (plan.n_slots * slot_floats)
+        in_flight, n_workers = _batching(model, n_prompts, length, capacity)
         in_flight = min(n_prompts, batch_size or in_flight)
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
         for prompts, batch in _execute(model, plan, input_deltas, context, intact, segments, in_flight, n_workers):
@@ -67,9 +69,9 @@ def run_circuits(
     return results[0] if len(results) == 1 else torch.cat(results)
 
 
-def _batching(model: Model, n_prompts: int, capacity: int) -> tuple[int, int]:
+def _batching(model: Model, n_prompts: int, length: int, capacity: int) -> tuple[int, int]:
     """The prompts in a batch, and the batches that run side by side, if the tables hold `capacity` prompts in all."""
-    n_workers = n_workers_for(model, min(capacity, n_prompts))
+    n_workers = n_workers_for(model, min(capacity, n_prompts, n_prompts * length // WORKER_ROWS))
     n_batches = n_workers * math.ceil(n_prompts / max(1, capacity - capacity % n_workers))
     return math.ceil(n_prompts / n_batches), n_workers
 

@@ -22,7 +22,7 @@ from tests.benchmarks.speed import matrix_product_rate, seconds_of
 
 MODEL, REPLICA = "distilbert/distilgpt2", "interpbench-45-replica"
 TEMPLATES = ["{} met {}, and {} waved at", "After {} called {}, {} wrote back to", "{} and {} left early, so {} rang"]
-N_PROMPTS = 60, 600
+N_PROMPTS = 30, 300
 N_REPLICA_PROMPTS = 30, 300  # not the 100 whose results are shipped
 BIN = Path(sys.executable).parent
 OWN = ["--model", MODEL, "--prompts", "prompts.csv", "--store", "store"]

@@ -58,7 +58,7 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(run, "TABLE_FLOATS", 1), (stages, "MLP_TILE_ROWS", 1)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
-        [(threads, "TWO_WORKERS_FROM_WIDTH", 0)],
+        [(threads, "TWO_WORKERS_FROM_WIDTH", 0), (run, "WORKER_ROWS", 1)],
     ],
     ids=["no memory", "dense", "sparse", "two workers"],
 )
