@@ -18,4 +18,5 @@ sphinx:
     html_theme_options:
       navbar_persistent: []  # the sidebar has the search box
     myst_heading_anchors: 3
+    nb_ipywidgets_js: {}  # a first download's hidden progress bars would pull in scripts from other hosts
     nb_render_markdown_format: myst

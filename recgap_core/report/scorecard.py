@@ -3,17 +3,24 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from html import escape
 
 import pandas as pd
 
 from recgap_core.discovery.methods import METHODS
-from recgap_core.report.cohort import advantage, cohort_of, controlled, repair_rates, repairs, with_any_level
+from recgap_core.report.cohort import advantage, arms, cohort_of, controlled, repair_rates, repairs, with_any_level
 from recgap_core.report.discovered import all_pools
 from recgap_core.report.resampling import Pool, pools_of, rate_of
 from recgap_core.report.settings import Settings
 from recgap_core.report.tables import label, paper_table, suite
 from recgap_core.tasks.task import Task
+
+# What must hold if context explains the repairs, by the control that tests it.
+LEADS = {
+    "other-donor": "Intact context repairs more than another donor's (points)",
+    "rightly-ranked": "It repairs more rankings than it breaks (points)",
+}
 
 
 @dataclass(frozen=True)
@@ -45,9 +52,9 @@ class Claim:
 
 def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
     pools = [pool for task in tasks for pool in pools_of(task, all_pools(task, settings), settings)]
-    cohort = cohort_of(tasks, settings)[0]
+    cohort, persistent = cohort_of(tasks, settings)
     results = with_any_level(repairs(tasks, cohort, settings)).query("level == 'Any'")
-    compared = controlled(tasks, {"intact": cohort, "other-donor": cohort}, settings).query("level == 'Any'")
+    compared = controlled(tasks, arms(cohort, persistent), settings).query("level == 'Any'")
 
     def claim(
         text: str, chapter: str, paper: float, names: set[str], measure: Callable[[set[str]], Sequence[float]]
@@ -72,8 +79,8 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
         rates = repair_rates(results[results["task"].isin(names)], ["arm"]).set_index("arm")
         return rates[["rate", "low", "high"]].T["intact"].tolist()
 
-    def lead(names: set[str]) -> list[float]:
-        difference = advantage(compared[compared["task"].isin(names)], "other-donor")
+    def lead(control: str, names: set[str]) -> list[float]:
+        difference = advantage(compared[compared["task"].isin(names)], control)
         return [difference.estimate, difference.low, difference.high]
 
     def by_method(method: str) -> Claim:
@@ -102,7 +109,10 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
             with_cases,
             repaired,
         ),
-        claim("Context explains it: lead over a control (points)", "context", math.nan, with_cases, lead),
+        *(
+            claim(text, "context", math.nan, set(compared["task"][compared["arm"] == arm]), partial(lead, arm))
+            for arm, text in LEADS.items()
+        ),
     ]
 
 

@@ -89,7 +89,7 @@ def publish(number: int, table: pd.DataFrame, rows: Sequence[str], columns: Sequ
     cells = table[[*rows, *columns]].map(lambda name: escape(label(name))).assign(cell=table.apply(content, axis=1))
     wide = cells.pivot_table(index=list(rows), columns=list(columns), values="cell", aggfunc="first", sort=False)
     wide = wide[list(cells[columns[0]].unique())]  # brings the columns under one heading together
-    page = wide.to_html(index_names=False, escape=False, border=0, na_rep="")
+    page = wide.to_html(index_names=False, escape=False, border=0, na_rep="").replace("–C", "–&NoBreak;C")
     return HTML(_frame(page, len(wide)) + download(f"table-{number}", table))
 
 
