@@ -40,4 +40,4 @@ def test_example_files(tmp_path, monkeypatch):
 
 def test_the_api_reference_lists_every_public_name():
     page = (DATA / "book" / "manual" / "api.md").read_text()
-    assert set(re.findall(r":: recgap_core\.(\w+)$", page, flags=re.MULTILINE)) == set(recgap.__all__)
+    assert set(re.findall(r":: recgap_core\.(\w+)(?:\(\))?$", page, flags=re.MULTILINE)) == set(recgap.__all__)
