@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
 from recgap_core.circuits import Circuit
@@ -31,19 +30,19 @@ def outcomes(
     task: Task, cases: Sequence[Case], store: Store, executor: Executor, levels: Sequence[int] = LEVELS
 ) -> pd.DataFrame:
     """As `search`, with each row's part of the `cpu_seconds`. Its record is far smaller than its scores."""
-    keys = np.array([case_keys(task, case, levels) for case in cases])
-    records = {key: record for key in keys.flat if (record := store.read_record(KIND, key))}
-    is_missing = np.array([[key not in records for key in own] for own in keys])
-    if is_missing.any():
-        of_cases, of_levels = (np.flatnonzero(is_missing.any(axis=axis)).tolist() for axis in (1, 0))
-        left = [cases[index] for index in of_cases], [levels[index] for index in of_levels]
-        found, cpu_seconds = _costed_search(task, *left, store, executor)
-        for key, row in zip(keys[np.ix_(of_cases, of_levels)].flat, found[list(COLUMNS)].to_numpy(float), strict=True):
-            if key not in records:
+    keys = [dict(zip(levels, case_keys(task, case, levels), strict=True)) for case in cases]
+    records = {key: record for own in keys for key in own.values() if (record := store.read_record(KIND, key))}
+    if left := [index for index, own in enumerate(keys) if any(key not in records for key in own.values())]:
+        levels_left = [level for level in levels if any(own[level] not in records for own in keys)]
+        found, cpu_seconds = _costed_search(task, [cases[index] for index in left], levels_left, store, executor)
+        for case, level, row in zip(found["case"], found["level"], found[list(COLUMNS)].to_numpy(float), strict=True):
+            if (key := keys[left[case]][level]) not in records:
                 records[key] = {"outcome": row}, {"cpu_seconds": round(cpu_seconds / len(found), 3)}
                 store.write_record(KIND, key, *records[key])
     rows = [
-        (case, *records[key][0]["outcome"], records[key][1]["cpu_seconds"]) for (case, _), key in np.ndenumerate(keys)
+        (index, *arrays["outcome"], details["cpu_seconds"])
+        for index, own in enumerate(keys)
+        for arrays, details in map(records.__getitem__, own.values())
     ]
     return pd.DataFrame(rows, columns=["case", *COLUMNS, "cpu_seconds"]).astype(COLUMNS)
 

@@ -54,7 +54,8 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
     pools = [pool for task in tasks for pool in pools_of(task, all_pools(task, settings), settings)]
     cohort, persistent = cohort_of(tasks, settings)
     results = with_any_level(repairs(tasks, cohort, settings)).query("level == 'Any'")
-    compared = controlled(tasks, arms(cohort, persistent), settings).query("level == 'Any'")
+    searches = {arm: cases for arm, cases in arms(cohort, persistent).items() if arm in ("intact", *LEADS)}
+    compared = controlled(tasks, searches, settings).query("level == 'Any'")
 
     def claim(
         text: str, chapter: str, paper: float, names: set[str], measure: Callable[[set[str]], Sequence[float]]
