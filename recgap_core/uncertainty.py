@@ -98,7 +98,7 @@ def rate_interval(rate: float, misranked: np.ndarray, total: np.ndarray) -> tupl
     return max(0, rate - margin), min(100, rate + margin)
 
 
-def share_interval(successes: int, n: int) -> tuple[float, float]:
+def share_interval(successes: float, n: float) -> tuple[float, float]:
     """Wilson's interval, in percent. It takes the trials as independent."""
     centre = (successes + Z**2 / 2) / (n + Z**2)
     margin = Z * math.sqrt(successes * (n - successes) / n + Z**2 / 4) / (n + Z**2)

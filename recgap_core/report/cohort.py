@@ -9,7 +9,8 @@ import pandas as pd
 
 from recgap_core.evaluation import INTERVENTIONS
 from recgap_core.ranking import pairs, preference
-from recgap_core.report.discovered import discoveries, discovery_pools, discovery_scores, members
+from recgap_core.report.discovered import discoveries, discovery_pools, discovery_scores, is_on_gpt2, members
+from recgap_core.report.grouped import Interval, grouped_lead, grouped_share
 from recgap_core.report.settings import Settings
 from recgap_core.report.tables import suite
 from recgap_core.restoration import LEVELS, Case, restoring_from_donors
@@ -17,7 +18,6 @@ from recgap_core.restoring import COLUMNS, KIND, case_keys, outcomes
 from recgap_core.stable import digest
 from recgap_core.tasks import PANEL
 from recgap_core.tasks.task import Task
-from recgap_core.uncertainty import Difference, paired_difference, share_interval
 
 LEAST_DELTA_Q = 0.5
 SHARES = {"resample": 0.5, "mean": 0.26, "zero": 0.24}  # of a suite's cases
@@ -109,7 +109,7 @@ def repairs(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm:
     for task in tasks:
         own = cases[cases["task"] == task.name].reset_index(names="number")
         if len(own):
-            source, levels = _search(task, arm, settings)
+            source, levels = search_of(task, arm, settings)
             found = outcomes(source, list(own["case"]), settings.store, settings.executor, levels)
             tables.append(own.join(found.set_index("case")))
     none = pd.DataFrame(columns=["number", *cases.columns, *COLUMNS, "cpu_seconds"])
@@ -124,7 +124,7 @@ def controlled(tasks: Sequence[Task], searches: Mapping[str, pd.DataFrame], sett
 
 
 def control_levels(task: Task, settings: Settings) -> Sequence[int]:
-    return settings.profile.control_levels if task.checkpoint.name == "gpt2" else LEVELS
+    return settings.profile.control_levels if is_on_gpt2(task) else LEVELS
 
 
 def with_any_level(found: pd.DataFrame) -> pd.DataFrame:
@@ -134,28 +134,38 @@ def with_any_level(found: pd.DataFrame) -> pd.DataFrame:
     return rows.astype({"confirmed": bool}).reset_index(drop=True)
 
 
+def repair_rate(rows: pd.DataFrame) -> Interval:
+    return grouped_share(rows["confirmed"].to_numpy(bool), _groups(rows))
+
+
 def repair_rates(rows: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    table = rows.groupby(list(by), sort=False)["confirmed"].agg(confirmed="sum", cases="size").reset_index()
-    bounds = pd.DataFrame(map(share_interval, table["confirmed"], table["cases"]), columns=["low", "high"])
-    return table.assign(rate=100 * table["confirmed"] / table["cases"]).join(bounds)
+    parts = rows.groupby(list(by), sort=False)
+    table = parts["confirmed"].agg(confirmed="sum", cases="size").reset_index()
+    return table.join(pd.DataFrame([repair_rate(part) for _, part in parts], columns=list(Interval._fields)))
 
 
-def advantage(rows: pd.DataFrame, control: str) -> Difference:
-    """How many more cases, in points, the paper's search repairs than a control does, paired by case."""
-    both = 100.0 * rows.pivot(index="number", columns="arm", values="confirmed")[["intact", control]].dropna()
-    return paired_difference(both["intact"].to_numpy(float), both[control].to_numpy(float))
+def advantage(rows: pd.DataFrame, control: str) -> Interval:
+    """How many more cases, in points, the paper's search repairs than a control does, paired by case and level."""
+    intact, other = (rows[rows["arm"] == arm].set_index(["number", "level"]) for arm in ("intact", control))
+    first, second = (side["confirmed"].to_numpy(bool) for side in (intact.loc[other.index], other))
+    return grouped_lead(first, second, _groups(other))
 
 
 def cases_left(tasks: Sequence[Task], cases: pd.DataFrame, settings: Settings, arm: str = "intact") -> str:
     keys = []
     for task in tasks:
-        source, levels = _search(task, arm, settings)
+        source, levels = search_of(task, arm, settings)
         keys += [case_keys(source, case, levels) for case in cases.loc[cases["task"] == task.name, "case"]]
     left = sum(not all(settings.store.read_record(KIND, key) for key in own) for own in keys)
     return f"Restoration, {arm}: {len(keys) - left:,} cases are stored, and {left:,} are left."
 
 
-def _search(task: Task, arm: str, settings: Settings) -> tuple[Task, Sequence[int]]:
+def search_of(task: Task, arm: str, settings: Settings) -> tuple[Task, Sequence[int]]:
     """The task as an arm restores it, and the levels that it searches."""
     source = restoring_from_donors(task) if arm == "other-donor" else task
     return source, LEVELS if arm == "intact" else control_levels(task, settings)
+
+
+def _groups(rows: pd.DataFrame) -> np.ndarray:
+    """The cases of one task and intervention share their circuits, prompts and draws of receivers."""
+    return rows.groupby(["task", "intervention"]).ngroup().to_numpy()

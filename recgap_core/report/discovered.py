@@ -38,9 +38,14 @@ TOKEN_BUDGETS: dict[str, dict[str, Any]] = {
 SLOW_RUNS = {("ioi", "acdc"), ("greater-than", "acdc")}
 
 
+def is_on_gpt2(task: Task) -> bool:
+    """The panel's other models are so small that the book need not spare work on them."""
+    return task.checkpoint.name == "gpt2"
+
+
 def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[Run]:
     """A run for each of the profile's seeds, on the book's budget but for `changes`."""
-    family = "gpt2" if task.checkpoint.name == "gpt2" else "small"
+    family = "gpt2" if is_on_gpt2(task) else "small"
     budget = BUDGETS.get((task.name, method)) or BUDGETS.get((family, method), {})
     budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method])
     budget["n_prompts"] = min(budget.get("n_prompts", METHODS[method].defaults["n_prompts"]), profile.n_prompts)

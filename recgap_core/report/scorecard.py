@@ -9,8 +9,9 @@ from html import escape
 import pandas as pd
 
 from recgap_core.discovery.methods import METHODS
-from recgap_core.report.cohort import advantage, arms, cohort_of, controlled, repair_rates, repairs, with_any_level
+from recgap_core.report.cohort import advantage, arms, cohort_of, controlled, repair_rate, repairs, with_any_level
 from recgap_core.report.discovered import all_pools
+from recgap_core.report.grouped import Interval
 from recgap_core.report.resampling import Pool, pools_of, rate_of
 from recgap_core.report.settings import Settings
 from recgap_core.report.tables import label, paper_table, suite
@@ -76,13 +77,11 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
 
         return claim(text, chapter, paper, {pool.task for pool in own}, measure)
 
-    def repaired(names: set[str]) -> list[float]:
-        rates = repair_rates(results[results["task"].isin(names)], ["arm"]).set_index("arm")
-        return rates[["rate", "low", "high"]].T["intact"].tolist()
+    def repaired(names: set[str]) -> Interval:
+        return repair_rate(results[results["task"].isin(names)])
 
-    def lead(control: str, names: set[str]) -> list[float]:
-        difference = advantage(compared[compared["task"].isin(names)], control)
-        return [difference.estimate, difference.low, difference.high]
+    def lead(control: str, names: set[str]) -> Interval:
+        return advantage(compared[compared["task"].isin(names)], control)
 
     def by_method(method: str) -> Claim:
         text, paper = f"So are {label(method)}'s circuits on the human tasks (%)", _paper_rate(4, "method", method)

@@ -81,10 +81,27 @@ def test_any_level_counts_a_case_once():
         pd.DataFrame({"arm": arm, "number": np.repeat([0, 1, 2], 2), "level": [80, 40] * 3, "confirmed": marks})
         for arm, marks in confirmed.items()
     )
-    results = with_any_level(found.reset_index(drop=True))
+    results = with_any_level(found.reset_index(drop=True).assign(task="ioi", intervention="zero"))
     rates = repair_rates(results.query("arm == 'intact'"), ["level"])
     assert rates[["level", "confirmed", "cases"]].values.tolist() == [["80%", 1, 3], ["40%", 2, 3], ["Any", 2, 3]]
-    assert advantage(results.query("level == 'Any'"), "other-donor").estimate == pytest.approx(100 / 3)
+    assert advantage(results.query("level == 'Any'"), "other-donor").rate == pytest.approx(100 / 3)
+
+
+def test_a_lead_pairs_cases_by_number_and_copies_of_a_case_add_no_certainty():
+    def cohort(copies):
+        flips = {"intact": [1, 1, 1, 0, 1, 1] * 2, "rightly-ranked": [0, 1, 0, 0, 1] * 2}
+        rows = [
+            (arm, f"{case}-{copy}", "Any", f"task {case // 3}", INTERVENTIONS[case % 3], bool(flip))
+            for arm, marks in flips.items()
+            for case, flip in enumerate(marks)
+            for copy in range(copies)
+        ]
+        table = pd.DataFrame(rows, columns=["arm", "number", "level", "task", "intervention", "confirmed"])
+        return table.sample(frac=1, random_state=0)
+
+    once, often = (advantage(cohort(copies), "rightly-ranked") for copies in (1, 100))
+    assert once.rate == often.rate == pytest.approx(80 - 40)
+    assert often.high - often.low > 0.8 * (once.high - once.low)
 
 
 def test_every_arm_is_compared_at_the_same_levels(tmp_path):
