@@ -79,16 +79,16 @@ def verify_discovery(run: Run, store: Store, executor: Executor) -> float:
     return error
 
 
-def verify_restoration(task: Task, case: Case, store: Store, executor: Executor) -> float:
-    """Repeat the last attempt of a case's first level, and return the error in its validation gap."""
-    stored = outcomes(task, [case], store, executor).iloc[0]
-    tried = case.restored(case.receivers(int(stored["level"]), int(stored["attempts"]) - 1))
+def verify_restoration(task: Task, case: Case, level: int, store: Store, executor: Executor) -> float:
+    """Repeat a case's last attempt at a level, and return the error in its validation gap."""
+    stored = outcomes(task, [case], store, executor, [level]).iloc[0]
+    tried = case.restored(case.receivers(level, int(stored["attempts"]) - 1))
     with TemporaryDirectory() as empty:
         (fresh,), _ = gaps([tried], measurer(task, Store(Path(empty)), executor), "validation")
     if not (error := abs(stored["validation_gap"] - fresh) / max(1, abs(fresh))) <= TOLERANCE:
         raise RecgapError(
             f"stored results disagree with the model: {task.name}, restoring {case.better.name} and {case.worse.name}: "
-            f"the gap differs by {error:.2g} (restoration {case_keys(task, case)[0]})"
+            f"the gap differs by {error:.2g} (restoration {case_keys(task, case, [level])[0]})"
         )
     return float(error)
 

@@ -40,11 +40,11 @@ def test_one_wrong_edge_score_fails_the_check(tmp_path):
 def test_one_wrong_gap_fails_the_check(tmp_path):
     task, store = recgap.load_task("interpbench-45-replica", n_prompts=5), Store(tmp_path)
     case = Case(*recgap.controlled_edits(task.reference, seeds=[0])[2:4], "zero")
-    assert verify_restoration(task, case, store, Executor()) < 1e-4
-    key, gap = case_keys(task, case)[0], list(COLUMNS).index("validation_gap")
+    assert verify_restoration(task, case, 20, store, Executor()) < 1e-4
+    key, gap = case_keys(task, case, [20])[0], list(COLUMNS).index("validation_gap")
     arrays, details = store.read_record("restorations", key)
     wrong = arrays["outcome"].copy()
     wrong[gap] += 0.01 * (wrong[gap] + np.sign(wrong[gap]))
     store.write_record("restorations", key, {"outcome": wrong}, details)
     with pytest.raises(recgap.RecgapError, match="disagree with the model"):
-        verify_restoration(task, case, store, Executor())
+        verify_restoration(task, case, 20, store, Executor())
