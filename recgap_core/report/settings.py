@@ -36,15 +36,15 @@ class Profile:
     n_seeds: int
     n_slow_seeds: int  # for ACDC on IOI and Greater-Than
     n_cases: int = 100  # in the restoration cohort
-    control_levels: Sequence[int] = (80,)  # on GPT-2, where each costs about as much as the whole cohort
+    control_levels: Sequence[int] = LEVELS  # on GPT-2, where each costs nearly as much as the whole cohort
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
 
 
 PROFILES = {
     "paper": Profile(n_prompts=100, n_seeds=10, n_slow_seeds=5),
-    "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, n_cases=8, thorough=False),
-    "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30, control_levels=LEVELS),
+    "quick": Profile(n_prompts=10, n_seeds=3, n_slow_seeds=0, n_cases=8, control_levels=(80,), thorough=False),
+    "large": Profile(n_prompts=100, n_seeds=30, n_slow_seeds=30),
 }
 
 

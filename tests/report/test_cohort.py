@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,10 +107,11 @@ def test_a_lead_pairs_cases_by_number_and_copies_of_a_case_add_no_certainty():
 
 
 def test_every_arm_is_compared_at_the_same_levels(tmp_path):
-    settings = Settings(REPLICA_PANEL, PROFILES["paper"], "", Executor("cpu"), with_shipped(tmp_path))
+    profile = replace(PROFILES["paper"], control_levels=(80, 20))
+    settings = Settings(REPLICA_PANEL, profile, "", Executor("cpu"), with_shipped(tmp_path))
     tasks = settings.tasks()
     results = controlled(tasks, arms(*cohort_of(tasks, settings)), settings)
     levels = results.groupby(["task", "arm", "number"])["level"].agg(frozenset)
-    assert set(levels["ioi"]) == {frozenset({"Any", *(f"{level}%" for level in settings.profile.control_levels)})}
+    assert set(levels["ioi"]) == {frozenset({"Any", "80%", "20%"})}
     assert set(levels["docstring-replica"]) == {frozenset({"Any", "80%", "40%", "20%", "10%"})}
     assert levels["ioi", "intact"].index.equals(levels["ioi", "other-donor"].index)
