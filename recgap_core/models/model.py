@@ -1,15 +1,14 @@
 """A transformer as plain tensors, with the arithmetic of its blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.models.affine import Affine
 from recgap_core.models.kernels import ACTIVATIONS, attend, rotate
 
 VOCAB_TILE = 3072
@@ -141,29 +140,28 @@ class Model:
         return z.permute(1, 2, 0, 3).flatten(2) @ self.W_O[layer].flatten(0, 1)
 
     def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
-        expand, contract = self._mlp_maps[layer]
-        activate, hidden = ACTIVATIONS[str(self.config.activation)], expand(self.normalize(stream).flatten(0, -2))
+        activate = ACTIVATIONS[str(self.config.activation)]
+        hidden = F.linear(self.normalize(stream).flatten(0, -2), self.W_in[layer], self.b_in[layer])
         if self.config.gated:
             gate, hidden = hidden.chunk(2, dim=1)
-            return contract(activate(gate.contiguous()) * hidden).view(stream.shape)
-        return contract(activate(hidden)).view(stream.shape)
+            hidden = activate(gate.contiguous()) * hidden
+        else:
+            hidden = activate(hidden)
+        return F.linear(hidden, self.W_out[layer], self.b_out[layer]).view(stream.shape)
 
     def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
         return F.linear(self.normalize(stream), self.W_U, self.b_U)
 
     @cached_property
-    def vocabulary_tiles(self) -> list[Affine]:
+    def vocabulary_tiles(self) -> list[Callable[[Tensor], Tensor]]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
-        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE)))
+        tiles = zip(self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE), strict=True)
+        return [partial(F.linear, weight=weight, bias=bias) for weight, bias in tiles]
 
     @cached_property
     def W_by_head(self) -> Float[Tensor, "layer head 3 d_head d_model"]:
         """In the order of the graph's receivers, so that a batched product copies neither side."""
         return self.W_QKV.transpose(1, 2).contiguous()
-
-    @cached_property
-    def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
-        return list(zip(map(Affine, self.W_in, self.b_in), map(Affine, self.W_out, self.b_out), strict=True))
 
     def _project(
         self, stream: Float[Tensor, "*batch d_model"], weight: Float[Tensor, "... d_head d_model"], bias: Tensor

@@ -62,7 +62,7 @@ def score_afresh(task, circuits, intervention):
 class DenseProducts(TorchDispatchMode):
     """Counts the operations of dense matrix products. torch's own counter takes sparse products for dense ones."""
 
-    LEFT_FACTOR = {"mm": 0, "bmm": 0, "linear": 0, "_linear_pointwise": 0, "addmm": 1, "baddbmm": 1}
+    LEFT_FACTOR = {"mm": 0, "bmm": 0, "linear": 0, "addmm": 1, "baddbmm": 1}
     flops = 0
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
