@@ -46,12 +46,13 @@ test: .venv/installed
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks
 
+# The comparison of speed goes last: it fails, once its rows are written, if the two tools' outputs differ.
 benchmark: .venv/installed .venv-peer/installed
-	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
 	$(BIN)/python -m tests.benchmarks.discovery --peer-python .venv-peer/bin/python --out book/results/discovery-speed.csv
 	$(BIN)/python -m tests.benchmarks.gpu
 	$(BIN)/python -m tests.benchmarks.scale --out book/results/scale.csv
 	$(BIN)/python -m tests.benchmarks.interfaces --out book/results/interfaces.csv
+	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
 
 # torch goes first and alone, so that pip takes the pinned build and no other package chooses one.
 .venv/installed: pyproject.toml constraints.txt

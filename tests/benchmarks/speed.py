@@ -9,6 +9,7 @@ import argparse
 import os
 import platform
 import subprocess
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -126,15 +127,14 @@ def trial_of(circuits, intervention, prefix_cached=False):
 
 
 def checked_difference(python, task, circuits, intervention, reply):
-    """The largest difference in log-probability. This warms recgap up too."""
+    """The largest difference in log-probability, and whether the two tools agree. This warms recgap up too."""
     difference = gap = (prepared_run(task, circuits, intervention)() - reply["log_probs"]).abs().max().item()
     if difference >= TOLERANCE and task.checkpoint.name != "gpt2":
         # A model without norms can reach logits in the thousands, where float32 itself is coarser than the tolerance.
         precise = replace(task, checkpoint=task.checkpoint.in_float64())
         (reply,) = ask_peer(python, precise, [trial_of(circuits, intervention)])
         gap = (prepared_run(precise, circuits, intervention)() - reply["log_probs"]).abs().max().item()
-    assert gap < TOLERANCE, f"{task.name}, {intervention}: log-probabilities differ by {gap}"
-    return difference
+    return {"largest_difference": difference, "agrees": gap < TOLERANCE}
 
 
 def pool_rows(name, python, rate):
@@ -148,7 +148,7 @@ def pool_rows(name, python, rate):
         trials.append(trial_of(samples[0], "resample", prefix_cached=True))
     replies = ask_peer(python, task, trials)
     for intervention, sample, reply in zip(INTERVENTIONS, samples, replies, strict=False):
-        difference = checked_difference(python, task, sample, intervention, reply)
+        agreement = checked_difference(python, task, sample, intervention, reply)
         seconds = np.median([score_afresh(task, pool, intervention) for _ in range(1 if is_gpt2 else 3)])
         cached = is_gpt2 and intervention == "resample"
         yield {
@@ -159,7 +159,7 @@ def pool_rows(name, python, rate):
             "recgap_seconds": seconds / len(pool),
             "peer_seconds": np.median(reply["seconds"]),
             "peer_prefix_cached_seconds": np.median(replies[-1]["seconds"]) if cached else np.nan,
-            "largest_difference": difference,
+            **agreement,
             "share_of_rate": flops(task, pool, intervention) / seconds / rate,
         }
 
@@ -170,7 +170,7 @@ def half_rows(python):
     half = [replace(task.reference, members=random_stream("benchmark").permutation(len(task.graph.edges)) % 2 == 0)]
     (reply,) = ask_peer(python, task, [trial_of(half, "resample")])
     shared = {"task": "ioi", "intervention": "resample", "circuits": 1, "peer_seconds": reply["seconds"][0]}
-    shared["largest_difference"] = checked_difference(python, task, half, "resample", reply)
+    shared |= checked_difference(python, task, half, "resample", reply)
     cached = seconds_of(prepared_run(task, half, "resample"))
     yield shared | {"workload": "half, donor pass cached", "recgap_seconds": cached}
     yield shared | {"workload": "half, nothing cached", "recgap_seconds": score_afresh(task, half, "resample")}
@@ -192,6 +192,8 @@ def main():
             print(*key, f"{row['peer_seconds'] / row['recgap_seconds']:.1f}x", sep=", ", flush=True)
             rows[key] = row | {"machine": machine, "gflops": rate / 1e9, "torch": version("torch")}
             pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")
+    if failed := [", ".join(key) for key, row in rows.items() if not row["agrees"]]:
+        sys.exit(f"log-probabilities differ by {TOLERANCE:g} or more: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":
