@@ -1,8 +1,8 @@
 """A transformer as plain tensors, with the arithmetic of its blocks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -27,6 +27,15 @@ class Config:
     causal: bool = True
     parallel: bool = False  # a layer's MLP reads the same stream as its heads
     gated: bool = False  # the activation of the first half of `W_in`'s outputs multiplies the second half
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    weight: Float[Tensor, "out in"]
+    bias: Float[Tensor, " out"]
+
+    def __call__(self, x: Float[Tensor, "row in"]) -> Float[Tensor, "row out"]:
+        return F.linear(x, self.weight, self.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,28 +149,29 @@ class Model:
         return z.permute(1, 2, 0, 3).flatten(2) @ self.W_O[layer].flatten(0, 1)
 
     def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
-        activate = ACTIVATIONS[str(self.config.activation)]
-        hidden = F.linear(self.normalize(stream).flatten(0, -2), self.W_in[layer], self.b_in[layer])
+        expand, contract = self._mlp_maps[layer]
+        activate, hidden = ACTIVATIONS[str(self.config.activation)], expand(self.normalize(stream).flatten(0, -2))
         if self.config.gated:
             gate, hidden = hidden.chunk(2, dim=1)
-            hidden = activate(gate.contiguous()) * hidden
-        else:
-            hidden = activate(hidden)
-        return F.linear(hidden, self.W_out[layer], self.b_out[layer]).view(stream.shape)
+            return contract(activate(gate.contiguous()) * hidden).view(stream.shape)
+        return contract(activate(hidden)).view(stream.shape)
 
     def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
         return F.linear(self.normalize(stream), self.W_U, self.b_U)
 
     @cached_property
-    def vocabulary_tiles(self) -> list[Callable[[Tensor], Tensor]]:
+    def vocabulary_tiles(self) -> list[Affine]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
-        tiles = zip(self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE), strict=True)
-        return [partial(F.linear, weight=weight, bias=bias) for weight, bias in tiles]
+        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE)))
 
     @cached_property
     def W_by_head(self) -> Float[Tensor, "layer head 3 d_head d_model"]:
         """In the order of the graph's receivers, so that a batched product copies neither side."""
         return self.W_QKV.transpose(1, 2).contiguous()
+
+    @cached_property
+    def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
+        return list(zip(map(Affine, self.W_in, self.b_in), map(Affine, self.W_out, self.b_out), strict=True))
 
     def _project(
         self, stream: Float[Tensor, "*batch d_model"], weight: Float[Tensor, "... d_head d_model"], bias: Tensor
