@@ -7,6 +7,8 @@ SCHEDULER ?=
 # The quick profile starts from an empty store. Otherwise results go to the user's, so that a long run resumes.
 STORE ?= $(if $(filter quick,$(PROFILE)),_build/store)
 
+NEEDED := $(shell cat .python-version)
+IS_NEW_ENOUGH := import sys; print(sys.version_info >= tuple(map(int, "$(NEEDED)".split("."))))
 BIN := .venv/bin
 SOURCE := _build/source
 CHAPTERS := $(filter-out %/audit.ipynb,$(sort $(wildcard notebooks/*.ipynb)))
@@ -41,10 +43,10 @@ test: .venv/installed
 	for notebook in $(notdir $(CHAPTERS)); do \
 		$(PAPERMILL) --prepare-only notebooks/$$notebook $(SMALL)/$$notebook $(SMALL_SCALE) -r store "$$PWD/$(SMALL)/store" || exit 1; \
 	done
-	OMP_NUM_THREADS=1 $(BIN)/pytest $(SMALL) notebooks/audit.ipynb tests --nbval-lax --nbval-current-env --numprocesses 2 --dist loadscope --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest $(SMALL) notebooks/audit.ipynb tests --nbval-lax --nbval-kernel-name recgap --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab notebooks --MappingKernelManager.transport_encryption=required
 
 # The comparison of speed goes last: it fails, once its rows are written, if the two tools' outputs differ.
 benchmark: .venv/installed .venv-peer/installed
@@ -54,15 +56,19 @@ benchmark: .venv/installed .venv-peer/installed
 	$(BIN)/python -m tests.benchmarks.interfaces --out book/results/interfaces.csv
 	$(BIN)/python -m tests.benchmarks.speed --peer-python .venv-peer/bin/python --out book/results/speed.csv
 
+# An environment of another Python cannot be upgraded in place.
+.venv/python-$(NEEDED) .venv-peer/python-$(NEEDED):
+	$(if $(filter True,$(shell $(PYTHON) -c '$(IS_NEW_ENOUGH)' 2>/dev/null)),,$(error recgap needs Python $(NEEDED), and $(PYTHON) is not that; name one, as in make PYTHON=python$(NEEDED)))
+	$(PYTHON) -m venv --clear $(@D)
+	touch $@
+
 # torch goes first and alone, so that pip takes the pinned build and no other package chooses one.
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
+.venv/installed: .venv/python-$(NEEDED) pyproject.toml constraints.txt notebooks/kernel.json
 	$(BIN)/pip install --quiet -c constraints.txt torch
 	$(BIN)/pip install --quiet -c constraints.txt -e ".[test]"
 	touch $@
 
-.venv-peer/installed: tests/benchmarks/peer-requirements.txt
-	$(PYTHON) -m venv .venv-peer
+.venv-peer/installed: tests/benchmarks/peer-requirements.txt .venv-peer/python-$(NEEDED)
 	.venv-peer/bin/pip install --quiet -c $< torch
 	.venv-peer/bin/pip install --quiet -r $<
 	touch $@

@@ -1,34 +1,30 @@
 """recgap: do faithfulness scores prefer the better of two circuits?"""
 
-from importlib import import_module
-from typing import Any
+# Lazy, since importing torch takes seconds, and `recgap --help` should not.
+lazy from recgap_core.api import audit, discover, export_eap_ig, load_circuit, restore, score
+lazy from recgap_core.circuits import Circuit
+lazy from recgap_core.discovery.runs import Discovery
+lazy from recgap_core.edits import controlled_edits
+lazy from recgap_core.errors import RecgapError
+lazy from recgap_core.ranking import misranking, pairs
+lazy from recgap_core.tasks import load_task
+lazy from recgap_core.tasks.own import task_from_prompts
+lazy from recgap_core.tasks.task import Task
 
-# Resolved on first use: importing torch takes seconds, and `recgap --help` should not.
-_HOMES = {
-    "Circuit": "circuits",
-    "Discovery": "discovery.runs",
-    "RecgapError": "errors",
-    "Task": "tasks.task",
-    "audit": "api",
-    "controlled_edits": "edits",
-    "discover": "api",
-    "export_eap_ig": "api",
-    "load_circuit": "api",
-    "load_task": "tasks",
-    "misranking": "ranking",
-    "pairs": "ranking",
-    "restore": "api",
-    "score": "api",
-    "task_from_prompts": "tasks.own",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__all__ = [
+    "Circuit",
+    "Discovery",
+    "RecgapError",
+    "Task",
+    "audit",
+    "controlled_edits",
+    "discover",
+    "export_eap_ig",
+    "load_circuit",
+    "load_task",
+    "misranking",
+    "pairs",
+    "restore",
+    "score",
+    "task_from_prompts",
+]

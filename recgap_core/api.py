@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
@@ -24,14 +24,13 @@ from recgap_core.store import Store
 from recgap_core.tasks import load_task
 from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
-
-if TYPE_CHECKING:
-    from recgap_core.auditing.page import Audit
+lazy from recgap_core.auditing.page import Audit, prepare_folder
+lazy from recgap_core.auditing.run import audits
 
 SCORED_SPLITS = ("validation", "test")
 CircuitLike = Circuit | Discovery | str | Path
-Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike | Sequence[str]]
-Folder = Store | str | Path | None
+type Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike | Sequence[str]]
+type Folder = Store | str | Path | None
 
 
 def score(
@@ -126,19 +125,16 @@ def audit(
     interventions: str | Sequence[str] = INTERVENTIONS,
     levels: Sequence[int] = (80,),
     attempts: int = 1,
-    on_verdicts: Callable[["Audit"], object] = lambda audit: None,
+    on_verdicts: Callable[[Audit], object] = lambda audit: None,
     store: Folder = None,
     device: str = "auto",
     scheduler: str | None = None,
-) -> "Audit":
+) -> Audit:
     """Which circuits behave better, and which scores say otherwise? On a task, or on a `model` and its `prompts`.
 
     The verdicts come first, and go to `on_verdicts` and into the folder `out`. The page and the CSVs there are written
     again with the faithfulness scores, and after restoration, which makes `attempts` at each of the `levels`.
     """
-    from recgap_core.auditing.page import prepare_folder  # matplotlib takes a while to import
-    from recgap_core.auditing.run import audits
-
     options = known_names("intervention", interventions, INTERVENTIONS), _levels(levels)
     require_count("attempts", attempts, 0)
     if task is None and model is not None and prompts is not None:

@@ -17,7 +17,7 @@ from recgap_core.stable import digest
 
 FILE_FORMAT = 1
 RANKINGS = ("absolute", "signed")
-Unit = Literal["edge", "head"]
+type Unit = Literal["edge", "head"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +30,10 @@ class Circuit:
     unit: Unit
     members: Bool[np.ndarray, " component"]  # over the graph's edges or heads
     restored: frozenset[int] = frozenset()  # receivers that read excluded edges from the intact run
-    spared: "Circuit | None" = None  # its edges are not restored
+    spared: Circuit | None = None  # its edges are not restored
 
     @classmethod
-    def of(cls, name: str, model: str, graph: Graph, components: Iterable[str], unit: Unit = "edge") -> "Circuit":
+    def of(cls, name: str, model: str, graph: Graph, components: Iterable[str], unit: Unit = "edge") -> Circuit:
         """From the names of edges or heads."""
         universe, index = (graph.edges, graph.edge_index) if unit == "edge" else (graph.heads, graph.head_index)
         members = np.zeros(len(universe), dtype=bool)
@@ -80,7 +80,7 @@ class Circuit:
         """Equal for circuits that keep and restore the same edges, whatever their names."""
         return digest(self.kept, *sorted(self.restored), *([self.unrestored] if self.spared else []))
 
-    def restoring(self, receivers: Iterable[str]) -> "Circuit":
+    def restoring(self, receivers: Iterable[str]) -> Circuit:
         """The same circuit, with these receivers reading their excluded edges from the intact run."""
         return replace(self, restored=frozenset(map(self.graph.receiver_index, receivers)))
 

@@ -168,7 +168,9 @@ def _convert(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
     task = _task(arguments)
     _write(
-        recgap.load_circuit(*arguments.circuits, task, size=arguments.size, ranking=arguments.ranking), task, arguments
+        recgap.load_circuit(arguments.circuits[0], task, size=arguments.size, ranking=arguments.ranking),
+        task,
+        arguments,
     )
 
 

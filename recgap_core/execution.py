@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
+
+lazy from distributed import Client, as_completed
 
 from recgap_core.errors import RecgapError, first_line
 
 CONNECT_SECONDS = 10
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Executor:
     device: str = "auto"
     scheduler: str | None = None  # a Dask scheduler's address
 
-    def map(
+    def map[Result](
         self, function: Callable[..., Result], shared: object, units: Sequence[Any]
     ) -> Iterator[tuple[int, Result]]:
         """Each unit's index with `function(unit, shared)`, as they finish. A worker keeps its `shared`."""
@@ -24,11 +25,9 @@ class Executor:
             yield from ((index, function(unit, shared)) for index, unit in enumerate(units))
             return
         try:
-            from distributed import Client, as_completed
+            client = Client(self.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         except ImportError as error:
             raise RecgapError("a scheduler needs Dask: pip install 'recgap[dask]'") from error
-        try:
-            client = Client(self.scheduler, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise RecgapError(f"cannot reach the Dask scheduler {self.scheduler}: {first_line(error)}") from error
         with client:

@@ -7,14 +7,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TextIO
 
 from platformdirs import user_cache_path
+lazy import pandas as pd
 
 from recgap_core.errors import RecgapError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 PACKAGE = Path(__file__).parent
 IS_CHECKOUT = not (PACKAGE / "notebooks").is_dir()  # a wheel carries the notebooks and the book's data in the package
@@ -53,7 +51,7 @@ def as_text(data: bytes) -> str:
         raise RecgapError("it is not Unicode text; save it as UTF-8 (in Excel, as CSV UTF-8)") from error
 
 
-def write_csv(table: "pd.DataFrame", target: Path | TextIO) -> None:
+def write_csv(table: pd.DataFrame, target: Path | TextIO) -> None:
     """Text that a spreadsheet would run as a formula gets a quote in front."""
     safe = table.map(lambda cell: re.sub(r"^(?=[=+\-@\t\r])", "'", cell) if isinstance(cell, str) else cell)
     safe.to_csv(target, index=False)

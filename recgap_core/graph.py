@@ -56,7 +56,7 @@ class Graph:
 
     @classmethod
     @cache
-    def of(cls, config: Config) -> "Graph":
+    def of(cls, config: Config) -> Graph:
         return cls(config.n_layers, config.n_heads, config.activation is not None, config.parallel)
 
     @property

@@ -15,6 +15,9 @@ from jaxtyping import Float, Int
 from safetensors import SafetensorError
 from tokenizers import Tokenizer
 from torch import Tensor
+lazy from transformer_lens.model_bridge import TransformerBridge
+lazy from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
+lazy from transformers.utils import logging
 
 from recgap_core.engine.context import forward
 from recgap_core.errors import RecgapError, first_line
@@ -24,6 +27,7 @@ from recgap_core.models.checkpoint import Checkpoint, fetch, plain_tokenizer, re
 from recgap_core.models.model import Config, Model
 from recgap_core.models.saved import load_model, save_model
 from recgap_core.stable import digest, file_sha256, random_stream
+lazy from recgap_core.models.lens import from_bridge
 
 CONVERSION = 2  # raise it whenever `Model`'s layout or the processing changes
 ALIASES = {"gpt2": "openai-community/gpt2"}
@@ -100,10 +104,6 @@ def _read(name: str, folder: Path, config: Config, identity: str) -> Model:
 
 
 def _convert(name: str, folder: Path, config: Config) -> Model:
-    from transformer_lens.model_bridge import TransformerBridge
-    from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
-    from transformers.utils import logging
-
     logging.disable_progress_bar()
     try:
         original, report = AutoModelForCausalLM.from_pretrained(
@@ -128,8 +128,6 @@ def _checked(
     own_logits: Callable[[Int[Tensor, "1 pos"]], Float[Tensor, "1 pos vocab"]],
 ) -> Model:
     """The converted model, if it gives the model's own logits. Those come first, since a bridge rewires the model."""
-    from recgap_core.models.lens import from_bridge
-
     probe = torch.tensor(random_stream("probe").randint(100, size=(1, min(PROBE_TOKENS, config.n_ctx))))
     expected = own_logits(probe).float().cpu().log_softmax(dim=2)
     model = from_bridge(config, boot())

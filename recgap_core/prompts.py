@@ -47,7 +47,7 @@ class Prompts:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Prompts":
+    def __getitem__(self, rows: slice | np.ndarray) -> Prompts:
         answers = self.answers and Answers(self.answers.tokens[rows], self.answers.correct[rows], self.answers.pooled)
         restorers = None if self.restorers is None else self.restorers[rows]
         return Prompts(self.ids[rows], self.tokens[rows], self.donors[rows], answers, restorers)

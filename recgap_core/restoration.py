@@ -22,7 +22,7 @@ LEVELS = (80, 40, 20, 10)  # in percent
 ATTEMPTS = 5
 CONTROLS = ("other-donor", "shared-edges")
 # Mean scores of some circuits on a split under an intervention: a row for each, in order.
-Measure = Callable[[Sequence[Circuit], str, str], pd.DataFrame]
+type Measure = Callable[[Sequence[Circuit], str, str], pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Case:
         drawn = order[excludes[order]][: max(n_drawn, share > 0)]
         return [self.better.graph.receivers[receiver] for receiver in sorted(drawn)]
 
-    def restored(self, receivers: Sequence[str]) -> "Case":
+    def restored(self, receivers: Sequence[str]) -> Case:
         def restore(circuit: Circuit, other: Circuit) -> Circuit:
             excludes = circuit.excludes
             changed = (name for name in receivers if excludes[circuit.graph.receiver_index(name)])

@@ -21,9 +21,9 @@ from recgap_core.store import Store, Values
 from recgap_core.tasks.task import Task
 
 GROUP_CIRCUITS = 64  # circuits that share their work, and are stored together
-Conditions = Sequence[tuple[str, str]]  # pairs of a split and an intervention
-Results = list[tuple[Job, Float[np.ndarray, "circuit metric prompt"]]]
-Unit = tuple[Job, list[Circuit]]
+type Conditions = Sequence[tuple[str, str]]  # pairs of a split and an intervention
+type Results = list[tuple[Job, Float[np.ndarray, "circuit metric prompt"]]]
+type Unit = tuple[Job, list[Circuit]]
 
 
 def gather(

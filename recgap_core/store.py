@@ -23,7 +23,7 @@ from recgap_core.files import atomic, cache_dir
 from recgap_core.metrics import METRICS
 
 STORE_FORMAT = 1
-Values = Float[np.ndarray, "metric prompt"]
+type Values = Float[np.ndarray, "metric prompt"]
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Store:
     shipped: tuple[Path, ...] = ()
 
     @classmethod
-    def of(cls, store: "Store | str | Path | None") -> "Store":
+    def of(cls, store: Store | str | Path | None) -> Store:
         return store if isinstance(store, Store) else cls(Path(store).expanduser() if store else cache_dir() / "store")
 
     def read(self, job: str) -> dict[str, Values]:

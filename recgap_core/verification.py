@@ -26,7 +26,7 @@ from recgap_core.tasks.task import Task
 TOLERANCE = 1e-3  # for each prompt's KL, LD and PD: absolute below 1, relative above
 ROUNDING_MARGIN = 4  # the stored run had rounding errors of its own
 MOST_FLIPS = 1  # another processor may round a near-tie between two answers the other way
-Values = Float[np.ndarray, "circuit metric prompt"]
+type Values = Float[np.ndarray, "circuit metric prompt"]
 
 
 def verify(

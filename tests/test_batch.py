@@ -6,12 +6,14 @@ import resource
 import shutil
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from pandas.testing import assert_frame_equal
+lazy from distributed import Client, LocalCluster
 
 import recgap_core as recgap
 from recgap_core import discovering, scoring
@@ -125,10 +127,6 @@ def test_a_truncated_file_and_then_a_full_disk_damage_nothing(undisturbed, tmp_p
 
 @pytest.mark.filterwarnings("ignore")
 def test_two_dask_workers_give_the_same_tables_although_one_is_killed(undisturbed, tmp_path):
-    from concurrent.futures import ThreadPoolExecutor
-
-    from distributed import Client, LocalCluster
-
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "local_directory": tmp_path / "dask"}
     options |= dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     with LocalCluster(**options) as cluster, Client(cluster) as client:

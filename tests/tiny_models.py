@@ -3,6 +3,7 @@
 import shutil
 
 import torch
+lazy from transformers import AutoConfig, AutoModelForCausalLM
 
 from recgap_core.models.checkpoint import fetch
 
@@ -31,8 +32,6 @@ FAMILIES = {
 
 
 def save_tiny(family, folder, **options):
-    from transformers import AutoConfig, AutoModelForCausalLM
-
     kind, settings = FAMILIES[family]
     torch.manual_seed(0)
     config = AutoConfig.for_model(kind, vocab_size=50257, bos_token_id=50256, **settings)

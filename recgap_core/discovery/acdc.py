@@ -25,8 +25,8 @@ TRIAL_FLOATS = 2**27  # bounds a batch of trials
 # A batch that is this much arithmetic, in rows times d_model², already runs at full rate: more would only risk waste.
 FULL_RATE_WORK = 2**27
 FIRST_BATCH, MOST_TRIALS = 6, 24
-Kept = Bool[np.ndarray, "receiver source"]
-Effects = Float[np.ndarray, "receiver source"]
+type Kept = Bool[np.ndarray, "receiver source"]
+type Effects = Float[np.ndarray, "receiver source"]
 
 
 class Sweep:

@@ -19,7 +19,7 @@ from recgap_core.models.model import Model
 from recgap_core.prompts import Prompts
 
 NO_GRADIENT = "the objective has no gradient on these prompts: no edge changes it"
-Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
+type Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
 
 
 @dataclass(frozen=True)

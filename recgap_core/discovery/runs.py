@@ -62,7 +62,7 @@ class Run:
     settings: dict[str, Any]
 
     @classmethod
-    def of(cls, task: Task, method: str, size: int | None = None, seed: int = 0, **given: Any) -> "Run":
+    def of(cls, task: Task, method: str, size: int | None = None, seed: int = 0, **given: Any) -> Run:
         """Checked, before any work."""
         settings = complete_settings(method, given)
         if size is None:

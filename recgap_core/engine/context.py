@@ -22,7 +22,7 @@ class Context:
     outputs: list[Float[Tensor, "node prompt pos width"]]  # by stage; heads are kept as z, before W_O
     is_run: bool  # one run's activations: a node that reads only these reproduces its own
 
-    def select(self, prompts: slice, positions: slice) -> "Context":
+    def select(self, prompts: slice, positions: slice) -> Context:
         rows = prompts if len(self.streams[0]) > 1 else slice(None)
         streams = [stream[rows, positions] for stream in self.streams]
         return Context(streams, [output[:, rows, positions] for output in self.outputs], self.is_run)

@@ -10,8 +10,8 @@ from recgap_core.engine.context import Context
 from recgap_core.graph import Graph
 from recgap_core.models.model import Model
 
-Deltas = Float[Tensor, "source prompt pos d_model"]
-Inputs = Float[Tensor, "port prompt pos d_model"]
+type Deltas = Float[Tensor, "source prompt pos d_model"]
+type Inputs = Float[Tensor, "port prompt pos d_model"]
 
 
 def forward_gated(

@@ -18,7 +18,7 @@ from recgap_core.graph import Sublayer
 from recgap_core.models.model import Model
 
 SPARSE_BELOW_DENSITY = 1 / 6
-Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
+type Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
 
 
 @dataclass(frozen=True)

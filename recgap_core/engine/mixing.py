@@ -14,7 +14,9 @@ from recgap_core.engine.plan import STREAM_SLOT, UNREAD, Reads
 DENSE_FROM_READS_PER_SLOT = 4
 DENSE_FROM_DENSITY = 1 / 8
 
-warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", UserWarning)
+# torch says once in a process that sparse tensors are in beta. Spending that here leaves the user's filters alone.
+with warnings.catch_warnings(action="ignore", category=UserWarning):
+    torch.eye(1).to_sparse_csr()
 
 
 class Mixer:

@@ -25,7 +25,7 @@ from recgap_core.graph import Graph, Node
 
 STREAM_SLOT, INPUT_SLOT, SHIFT_SLOT, FIRST_UNDO_SLOT = range(4)
 UNREAD = -1
-Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, padded with UNREAD
+type Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, or UNREAD
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Step:
     def n_variants(self) -> int:
         return self.picks.shape[1]
 
-    def early(self) -> "Step":
+    def early(self) -> Step:
         """The part to run before the scored positions: all keys and values, but only the early queries or inputs."""
         picks = self.picks[:, : self.n_early]
         ports = [self.ports[0][: picks[0].max(initial=-1) + 1], *self.ports[1:]]

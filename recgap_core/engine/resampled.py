@@ -29,7 +29,7 @@ class Resampled:
     @torch.no_grad()
     def of(
         cls, model: Model, tokens: Int[Tensor, "prompt pos"], donors: Int[Tensor, "prompt pos"], n_scored: int
-    ) -> "Resampled":
+    ) -> Resampled:
         graph, context = Graph.of(model.config), record(model, donors)
         input_delta = model.embed(tokens) - context.streams[0]
         unscored = torch.cat([tokens, donors])[:, : -n_scored if model.config.causal else 0, None]
@@ -44,7 +44,7 @@ class Resampled:
         self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor
     ) -> Float[Tensor, "head_or_variant prompt pos d_head"]:
         """Live z less the donor's at the queries' positions, of several heads or of one head's variants."""
-        key, value = map(after, self.past[layer][:, heads], (key, value))
+        key, value = map(after, self.past[layer][:, heads], (key, value), strict=True)
         return self.model.attend(query, key, value) - self.context.outputs[stage][heads, :, -query.shape[2] :]
 
     def mlp_deltas(

@@ -132,7 +132,7 @@ def _execute(
     past: Past = {}
     for segment, stages in by_segment(plan.constants).items():
         constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[plan.constant_slots].clone()
-    varying, prefix = by_segment(plan.steps), Past()
+    varying, prefix = by_segment(plan.steps), dict[str, list[Tensor]]()
     if SHARED in varying:
         run(varying[SHARED], slice(1), SHARED, prefix, idle_memory[0])
 

@@ -16,7 +16,7 @@ from recgap_core.models.model import Model
 
 MLP_TILE_ROWS = 800  # enough for fast products, and few enough that the allocator reuses the buffers
 
-Past = dict[str, list[Tensor]]  # each head's keys and values at earlier positions
+type Past = dict[str, list[Tensor]]  # each head's keys and values at earlier positions
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Stage:
                 continue
             ports = [model.project_port(node.layer, port, node.head, next(inputs)) for port in range(3)]
             if node.name in past:
-                ports[1:] = map(after, past[node.name], ports[1:])
+                ports[1:] = map(after, past[node.name], ports[1:], strict=True)
             if model.config.causal:
                 past[node.name] = ports[1:]
             if step.n_variants:

@@ -7,15 +7,12 @@ while another sums or dispatches.
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 
 from recgap_core.models.model import Model
 
 TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two workers gain nothing
-Batch = TypeVar("Batch")
-Result = TypeVar("Result")
 
 
 def n_workers_for(model: Model, n_batches: int) -> int:
@@ -33,7 +30,9 @@ def torch_threads(n_threads: int) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def side_by_side(function: Callable[[Batch], Result], batches: Iterable[Batch], n_workers: int) -> Iterator[Result]:
+def side_by_side[Batch, Result](
+    function: Callable[[Batch], Result], batches: Iterable[Batch], n_workers: int
+) -> Iterator[Result]:
     """`map`, without gradients."""
     if n_workers == 1:
         yield from map(function, batches)

@@ -16,7 +16,8 @@ from recgap_core.engine.plan import liveness
 from recgap_core.engine.resampled import Resampled
 from recgap_core.graph import Node
 
-Deltas = dict[int, Float[Tensor, "trial prompt pos d_model"]]  # by source; only the scored positions, if those suffice
+# By source; only the scored positions, if those suffice.
+type Deltas = dict[int, Float[Tensor, "trial prompt pos d_model"]]
 
 
 class LiveCircuit:
@@ -49,7 +50,7 @@ class LiveCircuit:
         """What the logits read if some receivers of `node` (None: the logits) kept these sources."""
         if node is not self._tried:
             self._fixed.clear()
-        self._tried, self._changed = node, Deltas()
+        self._tried, self._changed = node, dict[int, Tensor]()
         if node is None:
             return self._input(None, -1, *reads.values())
         ports = []

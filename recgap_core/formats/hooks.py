@@ -10,7 +10,7 @@ from recgap_core.errors import RecgapError
 from recgap_core.formats.listing import Listing, from_names
 from recgap_core.graph import Graph
 
-HookEdge = tuple[str, tuple[int | None, ...], str, tuple[int | None, ...]]  # the receiver comes first
+type HookEdge = tuple[str, tuple[int | None, ...], str, tuple[int | None, ...]]  # the receiver comes first
 
 
 def from_prune_scores(by_hook: Mapping[str, Any], graph: Graph) -> Listing:

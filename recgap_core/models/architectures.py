@@ -49,7 +49,7 @@ def config_of(name: str, settings: Mapping[str, Any]) -> Config:
     for key, valid in {**family.required, "quantization_config": None}.items():
         if settings.get(key, valid) != valid:
             raise refuse(key, settings[key], valid)
-    n_layers, n_heads, d_model, n_ctx, activation, eps = map(settings.get, family.keys, family.defaults)
+    n_layers, n_heads, d_model, n_ctx, activation, eps = map(settings.get, family.keys, family.defaults, strict=True)
     if activation not in ACTIVATIONS:
         raise refuse(family.keys[4], activation, ", ".join(ACTIVATIONS))
     rope = settings.get("rope_scaling") or settings.get("rope_parameters") or {}

@@ -25,7 +25,7 @@ class Checkpoint:
     def load(self, device: str = "cpu") -> Model:
         return _load(self, ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
 
-    def in_float64(self) -> "Checkpoint":
+    def in_float64(self) -> Checkpoint:
         return replace(self, identity=f"{self.identity} in float64", read=lambda: self.read().to(torch.float64))
 
 

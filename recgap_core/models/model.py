@@ -60,7 +60,7 @@ class Model:
     rotary: Float[Tensor, " frequency"] = field(default_factory=lambda: torch.empty(0))
 
     @classmethod
-    def from_lens(cls, config: Config, state: Mapping[str, Tensor]) -> "Model":
+    def from_lens(cls, config: Config, state: Mapping[str, Tensor]) -> Model:
         """From processed weights under TransformerLens's names."""
 
         def layers(name: str) -> list[Tensor]:
@@ -97,7 +97,7 @@ class Model:
     def weights(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
 
-    def to(self, target: torch.device | torch.dtype | str) -> "Model":
+    def to(self, target: torch.device | torch.dtype | str) -> Model:
         return Model(self.config, **{name: weight.to(target) for name, weight in self.weights().items()})
 
     @property
@@ -162,7 +162,7 @@ class Model:
     @cached_property
     def vocabulary_tiles(self) -> list[Affine]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
-        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE)))
+        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE), strict=True))
 
     @cached_property
     def W_by_head(self) -> Float[Tensor, "layer head 3 d_head d_model"]:
@@ -171,7 +171,13 @@ class Model:
 
     @cached_property
     def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
-        return list(zip(map(Affine, self.W_in, self.b_in), map(Affine, self.W_out, self.b_out), strict=True))
+        return list(
+            zip(
+                map(Affine, self.W_in, self.b_in, strict=True),
+                map(Affine, self.W_out, self.b_out, strict=True),
+                strict=True,
+            )
+        )
 
     def _project(
         self, stream: Float[Tensor, "*batch d_model"], weight: Float[Tensor, "... d_head d_model"], bias: Tensor

@@ -10,6 +10,7 @@ from recgap_core.errors import RecgapError, first_line
 from recgap_core.models.checkpoint import Checkpoint, fetch, read_settings, read_tokenizer
 from recgap_core.models.model import Config, Model
 from recgap_core.stable import digest, file_sha256
+lazy from recgap_core.models.lens import processed
 
 INTERPBENCH = "cybershiptrooper/InterpBench"
 ATTN_ONLY = "NeelNanda/Attn_Only_4L512W_C4_Code"
@@ -47,8 +48,6 @@ def _advice(task: str) -> str:
 
 
 def _read(path: Path, config: Config) -> Model:
-    from recgap_core.models.lens import processed
-
     try:
         state = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged archive can raise almost anything

@@ -12,8 +12,8 @@ from scipy.special import stdtrit
 
 from recgap_core.uncertainty import CONFIDENCE, Z, paired_difference, share_interval
 
-Flips = Bool[np.ndarray, " case"]
-Groups = Shaped[np.ndarray, " case"]
+type Flips = Bool[np.ndarray, " case"]
+type Groups = Shaped[np.ndarray, " case"]
 
 
 class Interval(NamedTuple):

@@ -19,7 +19,7 @@ from recgap_core.tasks.task import Task
 FRESH_TIMES = 10  # as many prompts as a split has
 FRESH_BAND, FRESH_METHOD = "10%", "eap-ig"
 FIRST_NAME, SECOND_NAME, REPEAT = 2, 4, 10  # positions in an IOI prompt
-Tokens = Int[np.ndarray, "prompt pos"]
+type Tokens = Int[np.ndarray, "prompt pos"]
 
 
 def fresh_scores(task: Task, settings: Settings) -> pd.DataFrame:

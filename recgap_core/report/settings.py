@@ -57,7 +57,7 @@ class Settings:
     store: Store
 
     @classmethod
-    def of(cls, namespace: Mapping[str, Any], extra: Sequence[str] = ()) -> "Settings":
+    def of(cls, namespace: Mapping[str, Any], extra: Sequence[str] = ()) -> Settings:
         """From a notebook's `globals()`. `extra` names the parameters that only this notebook has."""
         check_parameters(namespace, (*PARAMETERS, *extra))
         require_known("weights", namespace["weights"], PANELS)

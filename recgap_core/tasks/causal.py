@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-Values = Shaped[np.ndarray, "prompt pos"]
-Rule = Callable[[SimpleNamespace], Values | float]
+type Values = Shaped[np.ndarray, "prompt pos"]
+type Rule = Callable[[SimpleNamespace], Values | float]
 # Component -> variable -> rule, in the order of the forward pass. The last variable is the output. Components that
 # write a variable together share a key, as in "a3.h0 a3.h6".
-Program = Mapping[str, Mapping[str, Rule]]
+type Program = Mapping[str, Mapping[str, Rule]]
 
 
 def components(program: Program) -> list[str]:

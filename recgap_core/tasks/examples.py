@@ -11,7 +11,7 @@ from recgap_core.tasks.prompt_file import Row, Rows
 from recgap_core.tasks.task import SPLITS
 
 MOST_CHARACTERS_A_TOKEN = 100  # a longer prompt is refused without being tokenized
-Tokens = tuple[int, ...]
+type Tokens = tuple[int, ...]
 
 
 @dataclass(frozen=True)

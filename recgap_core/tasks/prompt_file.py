@@ -13,8 +13,8 @@ from recgap_core.files import as_text, read_limited
 COLUMNS = ("clean", "corrupted", "correct", "incorrect", "correct_idx", "incorrect_idx", "split")
 AUTO_CIRCUIT_KEYS = {"corrupt": "corrupted", "answers": "correct", "wrong_answers": "incorrect"}
 MAX_BYTES = 20_000_000
-Row = dict[str, list[str]]  # an empty cell is an empty list; only JSON has several answers in one
-Rows = dict[int, Row]  # by row number, as a spreadsheet or an editor shows it
+type Row = dict[str, list[str]]  # an empty cell is an empty list; only JSON has several answers in one
+type Rows = dict[int, Row]  # by row number, as a spreadsheet or an editor shows it
 
 
 def read_prompt_file(path: Path) -> Rows:

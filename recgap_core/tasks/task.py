@@ -27,7 +27,7 @@ ROUND = 400  # prompts drawn at a time; fixed, so that a longer split begins wit
 HERE = Path(__file__).parent
 WORDS = {name: text.split() for name, text in tomllib.loads((HERE / "words.toml").read_text()).items()}
 
-Sampler = Callable[[np.random.RandomState, int], tuple[Int[np.ndarray, "prompt pos"], Answers]]
+type Sampler = Callable[[np.random.RandomState, int], tuple[Int[np.ndarray, "prompt pos"], Answers]]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,8 +17,8 @@ from recgap_core.tasks.interpbench import Encoding
 from recgap_core.tasks.task import Sampler, published_reference
 
 REPLICA_NAMES = tuple(name for name in REPLICA_PANEL if name.endswith("-replica"))
-Tokens = Int[np.ndarray, "prompt pos"]
-Labeller = Callable[[Tokens, Tokens, Mapping[str, Bool[np.ndarray, " prompt"]]], Int[np.ndarray, "prompt scored"]]
+type Tokens = Int[np.ndarray, "prompt pos"]
+type Labeller = Callable[[Tokens, Tokens, Mapping[str, Bool[np.ndarray, " prompt"]]], Int[np.ndarray, "prompt scored"]]
 
 STEPS = {97: 2500, 25: 8000}
 DEFAULT_STEPS = 1500

@@ -143,7 +143,7 @@ def pool_rows(name, python, rate):
     pool = [task.reference, *recgap.controlled_edits(task.reference)]
     stream = random_stream("benchmark", name)
     samples = [stream.permutation(np.array(pool))[: 1 if is_gpt2 else 10].tolist() for _ in INTERVENTIONS]
-    trials = list(map(trial_of, samples, INTERVENTIONS))
+    trials = list(map(trial_of, samples, INTERVENTIONS, strict=True))
     if is_gpt2:  # exact under resampling only
         trials.append(trial_of(samples[0], "resample", prefix_cached=True))
     replies = ask_peer(python, task, trials)

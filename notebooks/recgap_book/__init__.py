@@ -1,0 +1,1 @@
+"""What only the book needs. It builds on `recgap_core`, which never imports it."""
