@@ -13,9 +13,10 @@ BIN := .venv/bin
 SOURCE := _build/source
 CHAPTERS := $(filter-out %/audit.ipynb,$(sort $(wildcard notebooks/*.ipynb)))
 SMALL := _build/small
-SMALL_SCALE := -r profile quick -r tasks interpbench-97-replica,docstring-replica,interpbench-45-replica
+SMALL_SCALE := -r tasks interpbench-97-replica,docstring-replica,interpbench-45-replica \
+	-r store "$(CURDIR)/$(SMALL)/store" -r tables_dir "$(CURDIR)/$(SMALL)/tables"
 PLACE := -r device "$(DEVICE)" -r store "$(STORE)" -r scheduler "$(SCHEDULER)"
-SCALE := -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)"
+SCALE := -r tables_dir _build/tables -r profile "$(PROFILE)" -r weights "$(WEIGHTS)" -r weights_dir "$(WEIGHTS_DIR)"
 PAPERMILL := $(BIN)/papermill --stderr-file - --no-progress-bar --log-level WARNING
 
 .PHONY: book test lab benchmark
@@ -35,14 +36,16 @@ book: .venv/installed
 	cp -R _build/tables _build/html/tables
 
 # nbval takes no parameters, so papermill writes copies that have them. They go first, being the longest tests.
+# Verification needs stored results, so it gets the shipped ones.
 test: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	rm -rf $(SMALL) && mkdir -p $(SMALL)
-	for notebook in $(notdir $(CHAPTERS)); do \
-		$(PAPERMILL) --prepare-only notebooks/$$notebook $(SMALL)/$$notebook $(SMALL_SCALE) -r store "$$PWD/$(SMALL)/store" || exit 1; \
+	for notebook in $(filter-out verification.ipynb,$(notdir $(CHAPTERS))); do \
+		$(PAPERMILL) --prepare-only notebooks/$$notebook $(SMALL)/$$notebook $(SMALL_SCALE) -r profile quick || exit 1; \
 	done
+	$(PAPERMILL) --prepare-only notebooks/verification.ipynb $(SMALL)/verification.ipynb $(SMALL_SCALE)
 	OMP_NUM_THREADS=1 $(BIN)/pytest $(SMALL) notebooks/audit.ipynb tests --nbval-lax --nbval-kernel-name recgap --numprocesses 2 --dist loadscope --no-loadscope-reorder
 
 lab: .venv/installed

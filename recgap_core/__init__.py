@@ -2,12 +2,12 @@
 
 # Lazy, since importing torch takes seconds, and `recgap --help` should not.
 lazy from recgap_core.api import audit, discover, export_eap_ig, load_circuit, restore, score
-lazy from recgap_core.circuits import Circuit
-lazy from recgap_core.discovery.runs import Discovery
-lazy from recgap_core.edits import controlled_edits
+lazy from recgap_core.circuits.circuit import Circuit
+lazy from recgap_core.circuits.edits import controlled_edits
+lazy from recgap_core.discovery.run import Discovery
 lazy from recgap_core.errors import RecgapError
-lazy from recgap_core.ranking import misranking, pairs
-lazy from recgap_core.tasks import load_task
+lazy from recgap_core.ranking.pairs import misranking, pairs
+lazy from recgap_core.tasks.built_in import load_task
 lazy from recgap_core.tasks.own import task_from_prompts
 lazy from recgap_core.tasks.task import Task
 

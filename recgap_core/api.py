@@ -1,35 +1,35 @@
 """The verbs that users call. They take plain objects and return tidy DataFrames."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from recgap_core.circuits import Circuit
-from recgap_core.discovering import obtain
-from recgap_core.discovery.runs import Discovery, Run
+from recgap_core.arguments import CircuitLike, Circuits, Loader, path_of
+from recgap_core.audits.stages import audits, remarks
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.formats import eap_ig
+from recgap_core.columns import Chosen
+from recgap_core.discovery.run import Discovery, Run
 from recgap_core.errors import RecgapError, known_names, require_count, require_known
-from recgap_core.evaluation import INTERVENTIONS
-from recgap_core.execution import Executor
-from recgap_core.formats import eap_ig
-from recgap_core.formats.listing import from_names
-from recgap_core.formats.reading import read_circuit
-from recgap_core.ranking import SCORES
-from recgap_core.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
-from recgap_core.scoring import gather, measurer, prompt_table, summary_table
-from recgap_core.store import Store
-from recgap_core.tasks import load_task
+from recgap_core.files import refuse_overwriting, resolved
+from recgap_core.ranking.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
+from recgap_core.runs.discovery import obtain
+from recgap_core.runs.runner import Runner
+from recgap_core.runs.scoring import gather, measurer
+from recgap_core.runs.store import Store
+from recgap_core.scoring.interventions import INTERVENTIONS
+from recgap_core.scoring.metrics import SCORES
+from recgap_core.scoring.tables import prompt_table, summary_table
+from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
-lazy from recgap_core.auditing.page import Audit, prepare_folder
-lazy from recgap_core.auditing.run import audits
+lazy from recgap_core.audits.folder import prepare_folder
+lazy from recgap_core.audits.page import Audit
 
 SCORED_SPLITS = ("validation", "test")
-CircuitLike = Circuit | Discovery | str | Path
-type Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike | Sequence[str]]
 type Folder = Store | str | Path | None
 
 
@@ -37,11 +37,12 @@ def score(
     circuits: Circuits,
     task: Task | str,
     *,
-    interventions: str | Sequence[str] = INTERVENTIONS,
+    interventions: str | Sequence[str] = tuple(INTERVENTIONS),
     splits: str | Sequence[str] = SCORED_SPLITS,
     per_prompt: bool = False,
     size: int | None = None,
     ranking: str | None = None,
+    columns: str | Chosen | None = None,
     store: Folder = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -50,14 +51,16 @@ def score(
 
     A circuit is a `Circuit`, a file, or the word "reference". A mapping gives them names, and may also hold lists of
     edges or heads. With `per_prompt` there is a row for each prompt and donor. Results are kept in `store`, a folder,
-    by default in the user's cache. `size` and `ranking` are as for `load_circuit`.
+    by default in the user's cache. `size`, `ranking` and `columns` are as for `load_circuit`.
     """
     task = _task(task)
     conditions = list(
         product(known_names("split", splits, SCORED_SPLITS), known_names("intervention", interventions, INTERVENTIONS))
     )
-    loaded = _circuits(circuits, task, size, ranking)
-    results = gather(task, loaded, conditions, Store.of(store), Executor(device, scheduler))
+    loaded, _ = Loader(task, size, ranking, columns).all(circuits)
+    with Runner.of(store, device, scheduler) as runner:
+        results = gather(task, loaded, conditions, runner)
+        remarks(task, runner)
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
 
 
@@ -77,7 +80,8 @@ def discover(
     The seed draws the discovery prompts, their donors and any noise. `settings` override the method's defaults.
     """
     run = Run.of(_task(task), method, size, seed, **settings)
-    return obtain([run], Store.of(store), Executor(device, scheduler))[0]
+    with Runner.of(store, device, scheduler) as runner:
+        return obtain([run], runner)[0]
 
 
 def restore(
@@ -109,8 +113,8 @@ def restore(
     circuits = load_circuit(better, task), load_circuit(worse, task)
     case = Case(*circuits, intervention, metric, require_count("seed", seed, 0), shared_only=control == "shared-edges")
     task = restoring_from_donors(task) if control == "other-donor" else task
-    measure = measurer(task, Store.of(store), Executor(device, scheduler))
-    return search([case], measure, levels, require_count("attempts", attempts)).drop(columns="case")
+    with Runner.of(store, device, scheduler) as runner:
+        return search([case], measurer(task, runner), levels, require_count("attempts", attempts)).drop(columns="case")
 
 
 def audit(
@@ -122,7 +126,8 @@ def audit(
     out: str | Path | None = None,
     size: int | None = None,
     ranking: str | None = None,
-    interventions: str | Sequence[str] = INTERVENTIONS,
+    columns: str | Chosen | None = None,
+    interventions: str | Sequence[str] = tuple(INTERVENTIONS),
     levels: Sequence[int] = (80,),
     attempts: int = 1,
     on_verdicts: Callable[[Audit], object] = lambda audit: None,
@@ -138,60 +143,46 @@ def audit(
     options = known_names("intervention", interventions, INTERVENTIONS), _levels(levels)
     require_count("attempts", attempts, 0)
     if task is None and model is not None and prompts is not None:
-        task = task_from_prompts(model, prompts)
+        task = task_from_prompts(model, prompts, columns=columns)
     elif task is None or model is not None or prompts is not None:
         raise RecgapError("give either a task, or a model and prompts")
-    task = _task(task)
-    loaded = _circuits(circuits, task, size, ranking)
-    if out:
-        prepare_folder(Path(out))
-    for stage, result in enumerate(
-        audits(task, loaded, *options, attempts, Store.of(store), Executor(device, scheduler))
-    ):
-        if out:
-            result.save(out)
-        if stage == 0:
-            on_verdicts(result)
+    loaded, files = Loader(task := _task(task), size, ranking, columns).all(circuits)
+    inputs, folder = [*files, task.path], resolved(out) if out else None
+    if folder:
+        prepare_folder(folder, inputs)
+    with Runner.of(store, device, scheduler) as runner:
+        for stage, result in enumerate(audits(task, loaded, *options, attempts, runner, inputs)):
+            if folder:
+                result.save(folder)
+            if stage == 0:
+                on_verdicts(result)
     return result
 
 
 def load_circuit(
-    circuit: CircuitLike | Sequence[str], task: Task, *, size: int | None = None, ranking: str | None = None
+    circuit: CircuitLike,
+    task: Task | str,
+    *,
+    size: int | None = None,
+    ranking: str | None = None,
+    columns: str | Chosen | None = None,
 ) -> Circuit:
-    """A circuit of the task's model, from a file, the word "reference", or a list of edges or of heads.
+    """A circuit of the task's model, from a file, the word "reference", a list of edges or heads, or a dict of scores.
 
-    With a `size`, a file that has scores gives its strongest components, by the "absolute" or the "signed" `ranking`.
+    With a `size`, whatever has scores gives its strongest components, by the "absolute" or the "signed" `ranking`.
+    `columns` says which column of a table plays which role, as in `{"score": "eap", "kept": None}`.
     """
-    if isinstance(circuit, Circuit | Discovery):
-        return circuit if isinstance(circuit, Circuit) else circuit.circuit
-    if circuit == "reference":
-        if task.reference is None:
-            raise RecgapError("only a built-in task has a reference circuit")
-        return task.reference
-    if isinstance(circuit, str | Path):
-        return read_circuit(Path(circuit).expanduser(), task.checkpoint.name, task.graph, size, ranking)
-    listing = from_names(map(str, circuit), task.graph)
-    return Circuit("circuit", task.checkpoint.name, task.graph, listing.unit, listing.choose(None, None))
+    return Loader(_task(task), size, ranking, columns).one(circuit)[0]
 
 
-def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path) -> None:
-    """Write JSON that EAP-IG's `Graph.from_json` loads."""
-    task, scores = _task(task), circuit.score_of if isinstance(circuit, Discovery) else {}
-    loaded = load_circuit(circuit, task)
-    loaded.require_model(task.checkpoint.name, task.graph)
-    eap_ig.write_json(loaded, task.checkpoint.config.d_model, Path(path), scores)
+def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path, **options: Any) -> None:
+    """Write JSON that EAP-IG's `Graph.from_json` loads. The `options` are those of `load_circuit`."""
+    refuse_overwriting([path := resolved(path)], [path_of(circuit), (task := _task(task)).path])
+    eap_ig.write_json(*Loader(task, **options).one(circuit, keeps_scores=True), task.checkpoint.config.d_model, path)
 
 
 def _task(task: Task | str) -> Task:
     return load_task(task) if isinstance(task, str) else task
-
-
-def _circuits(circuits: Circuits, task: Task, size: int | None, ranking: str | None) -> list[Circuit]:
-    if isinstance(circuits, Mapping):
-        loaded = (load_circuit(circuit, task, size=size, ranking=ranking) for circuit in circuits.values())
-        return [replace(circuit, name=name) for name, circuit in zip(circuits, loaded, strict=True)]
-    listed = [circuits] if isinstance(circuits, CircuitLike) else circuits
-    return [load_circuit(circuit, task, size=size, ranking=ranking) for circuit in listed]
 
 
 def _levels(levels: Sequence[int]) -> list[int]:

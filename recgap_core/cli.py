@@ -9,20 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import recgap_core as recgap
+from recgap_core.discovery.methods import METHODS
 from recgap_core.errors import RecgapError
-from recgap_core.files import DATA, write_csv
+from recgap_core.files import DATA, as_csv, refuse_overwriting, resolved
 
-METHOD_SETTINGS = {
-    "n_prompts": (int, "how many discovery prompts to draw"),
-    "objective": (str, "kl or ld"),
-    "ranking": (str, "eap, eap-ig: absolute or signed"),
-    "steps": (int, "eap-ig: interpolation steps; edge-sp: Adam steps"),
-    "threshold": (float, "acdc: where the search for the threshold starts"),
-    "tolerance": (float, "acdc: the share by which a sweep may miss the size"),
-    "batch_size": (int, "edge-sp: prompts in a step"),
-    "learning_rate": (float, "edge-sp"),
-    "penalty": (float, "edge-sp: the weight of the size penalty"),
-}
+SETTINGS = {name: type(value) for method in METHODS.values() for name, value in method.defaults.items()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -43,10 +34,12 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     score = commands.add_parser("score", help="KL, LD, PD and Q of some circuits")
     score.set_defaults(run=_score)
-    score.add_argument("--out", type=Path, metavar="FILE", help="the CSV to write (default: standard output)")
+    score.add_argument("--out", type=resolved, metavar="FILE", help="the CSV to write (default: standard output)")
     audit = commands.add_parser("audit", help="which of some circuits is really better")
     audit.set_defaults(run=_audit)
-    audit.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for the page and the CSVs")
+    audit.add_argument(
+        "--out", type=resolved, required=True, metavar="DIR", help="the folder for the page and the CSVs"
+    )
     audit.add_argument("--attempts", type=int, metavar="N", help="at restoration, for each level (default: 1; 0: none)")
     audit.add_argument(
         "--levels", type=int, nargs="+", metavar="PERCENT", help="of the receivers to restore (default: 80)"
@@ -63,31 +56,34 @@ def _parser() -> argparse.ArgumentParser:
 
     discover = commands.add_parser("discover", help="find a circuit of exactly a given size")
     discover.set_defaults(run=_discover)
-    discover.add_argument("--method", required=True, help="eap, eap-ig, acdc or edge-sp")
+    discover.add_argument("--method", required=True, help=", ".join(METHODS))
     discover.add_argument("--size", type=int, metavar="N", help="edges, or heads on acronym (default: the reference's)")
     discover.add_argument(
         "--seed", type=int, default=0, metavar="N", help="draws prompts, donors and noise (default: 0)"
     )
-    discover.add_argument("--out", type=Path, required=True, metavar="FILE", help="the circuit file to write")
+    discover.add_argument("--out", type=resolved, required=True, metavar="FILE", help="the circuit file to write")
     _add_task_options(discover)
-    settings = discover.add_argument_group("the methods' settings (the manual has their defaults)")
-    for name, (kind, meaning) in METHOD_SETTINGS.items():
-        settings.add_argument(f"--{name.replace('_', '-')}", type=kind, help=meaning)
-    settings.add_argument(
-        "--no-reuse", dest="reuse", action="store_const", const=False, help="acdc: sweep the whole graph each time"
-    )
+    settings = discover.add_argument_group("the methods' settings, with their defaults (the manual explains them)")
+    for name, kind in SETTINGS.items():
+        flag, users = (
+            name.replace("_", "-"),
+            {key: each.defaults for key, each in METHODS.items() if name in each.defaults},
+        )
+        defaults = "; ".join(f"{key}: {own[name]}" for key, own in users.items())
+        options: dict[str, Any] = {"action": argparse.BooleanOptionalAction} if kind is bool else {"type": kind}
+        settings.add_argument(f"--{flag}", help=defaults, **options)
 
     convert = commands.add_parser("convert", help="write a circuit as recgap's or EAP-IG's JSON")
     convert.set_defaults(run=_convert)
     _add_circuit_options(convert, 1)
-    convert.add_argument("--out", type=Path, required=True, metavar="FILE", help="the circuit file to write")
+    convert.add_argument("--out", type=resolved, required=True, metavar="FILE", help="the circuit file to write")
     _add_task_options(convert)
     for command in (discover, convert):
         command.add_argument("--format", choices=["recgap", "eap-ig"], default="recgap", help="(default: recgap)")
 
     notebooks = commands.add_parser("notebooks", help="copy the book's notebooks into a folder")
     notebooks.set_defaults(run=_notebooks)
-    notebooks.add_argument("folder", type=Path)
+    notebooks.add_argument("folder", type=resolved)
     return parser
 
 
@@ -108,11 +104,12 @@ def _add_task_options(command: argparse.ArgumentParser) -> None:
     )
     command.add_argument("--model", metavar="NAME", help="a hub name or a folder: GPT-2, Pythia, Llama or Qwen2 style")
     command.add_argument(
-        "--prompts", type=Path, metavar="FILE", help="prompts for --model: CSV, TSV, JSON Lines or JSON"
+        "--prompts", type=resolved, metavar="FILE", help="prompts for --model: CSV, TSV, JSON Lines or JSON"
     )
+    command.add_argument("--columns", metavar="ROLE=NAME,...", help="which column of a table is which, or ROLE=none")
     command.add_argument("--no-bos", action="store_true", help="prepend no BOS to the prompts")
     command.add_argument(
-        "--exact-text", action="store_true", help="accept a prompt that ends in a space, or an answer that joins it"
+        "--exact-text", action="store_true", help="accept what is usually a slip, such as a prompt that ends in a space"
     )
     command.add_argument("--store", metavar="DIR", help="where results are kept (default: the user's cache)")
     command.add_argument("--device", help="a torch device (default: cuda if there is one, else cpu)")
@@ -125,7 +122,11 @@ def _task(arguments: argparse.Namespace) -> Any:
         return recgap.load_task(arguments.task, weights_dir=arguments.weights_dir)
     if arguments.model and arguments.prompts and not (arguments.task or arguments.weights_dir):
         return recgap.task_from_prompts(
-            arguments.model, arguments.prompts, bos=not arguments.no_bos, exact_text=arguments.exact_text
+            arguments.model,
+            arguments.prompts,
+            bos=not arguments.no_bos,
+            exact_text=arguments.exact_text,
+            columns=arguments.columns,
         )
     raise RecgapError("give either --task (with --weights-dir), or --model and --prompts (with --no-bos, --exact-text)")
 
@@ -134,8 +135,7 @@ def _check_output(out: Path | None, inputs: Sequence[str | Path | None]) -> None
     """Before the work, not after it."""
     if out and (out.is_dir() or not out.parent.is_dir()):
         raise RecgapError(f"cannot write {out}: it is a folder, or its folder does not exist")
-    if out and out.resolve() in [Path(path).resolve() for path in inputs if path]:
-        raise RecgapError(f"--out {out} would overwrite an input")
+    refuse_overwriting([out] if out else [], (resolved(path) for path in inputs if path))
 
 
 def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -146,12 +146,12 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _score(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
-    scores = recgap.score(arguments.circuits, _task(arguments), **_given(arguments, "interventions"))
-    write_csv(scores, arguments.out or sys.stdout)
+    scores = recgap.score(arguments.circuits, _task(arguments), **_given(arguments, "interventions", "columns"))
+    arguments.out.write_text(as_csv(scores), "utf-8") if arguments.out else print(as_csv(scores), end="")
 
 
 def _audit(arguments: argparse.Namespace) -> None:
-    options = _given(arguments, "out", "interventions", "levels", "attempts")
+    options = _given(arguments, "out", "interventions", "levels", "attempts", "columns")
     recgap.audit(arguments.circuits, _task(arguments), on_verdicts=partial(print, flush=True), **options)
     print(f"The whole audit is in {arguments.out / 'audit.html'}")
 
@@ -159,26 +159,22 @@ def _audit(arguments: argparse.Namespace) -> None:
 def _discover(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [arguments.prompts])
     task = _task(arguments)
-    found = recgap.discover(task, arguments.method, **_given(arguments, "seed", "reuse", *METHOD_SETTINGS))
+    found = recgap.discover(task, arguments.method, **_given(arguments, "seed", *SETTINGS))
     _write(found, task, arguments)
     print(f"{arguments.out}: {found.circuit.size} {found.circuit.unit}s, {found.connected_size} of them connected")
 
 
 def _convert(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
-    task = _task(arguments)
-    _write(
-        recgap.load_circuit(arguments.circuits[0], task, size=arguments.size, ranking=arguments.ranking),
-        task,
-        arguments,
-    )
+    options = {name: getattr(arguments, name) for name in ("size", "ranking", "columns")}
+    _write(arguments.circuits[0], _task(arguments), arguments, **options)
 
 
-def _write(circuit: Any, task: Any, arguments: argparse.Namespace) -> None:
+def _write(circuit: Any, task: Any, arguments: argparse.Namespace, **options: Any) -> None:
     if arguments.format == "eap-ig":
-        recgap.export_eap_ig(circuit, task, arguments.out)
+        recgap.export_eap_ig(circuit, task, arguments.out, **options)
     else:
-        circuit.save(arguments.out)
+        (recgap.load_circuit(circuit, task, **options) if options else circuit).save(arguments.out)
 
 
 def _notebooks(arguments: argparse.Namespace) -> None:

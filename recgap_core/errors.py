@@ -1,6 +1,9 @@
-"""The error that users see."""
+"""The errors and notes that users see."""
 
-from collections.abc import Collection, Iterable
+import sys
+import textwrap
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 
 
@@ -29,6 +32,24 @@ def require_count(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def first_line(error: BaseException) -> str:
-    """Another library's error, cut to fit in one of ours."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+def reason(error: BaseException) -> str:
+    """Another library's error, and the one that caused it, on one line."""
+    root = error
+    while root.__cause__:
+        root = root.__cause__
+    texts = (textwrap.shorten(str(each), 400) or type(each).__name__ for each in (error, root))
+    return ": ".join(dict.fromkeys(texts))
+
+
+def note(text: str) -> None:
+    """Tell the user a fact about their input, apart from any results on standard output."""
+    print(text, file=sys.stderr)
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Say in front of an error which input it is about."""
+    try:
+        yield
+    except RecgapError as error:
+        raise RecgapError(f"{subject}: {error}") from error

@@ -5,7 +5,8 @@ from functools import partial
 import torch
 import torch.nn.functional as F
 
-from recgap_core.models.model import Config, Model
+from recgap_core.models.config import Config
+from recgap_core.models.model import Model
 
 SLOW_ACTIVATIONS = {"gelu": F.gelu, "gelu_new": partial(F.gelu, approximate="tanh"), "relu": F.relu, "silu": F.silu}
 

@@ -1,21 +1,23 @@
 """Random models, circuits and prompts for property-based tests."""
 
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 from hypothesis import strategies as st
 
-from recgap_core.circuits import Circuit
+import recgap_core as recgap
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.graph import Graph
 from recgap_core.engine.context import mean_context, record, zero_context
 from recgap_core.engine.run import run_circuits
-from recgap_core.evaluation import INTERVENTIONS
-from recgap_core.graph import Graph
 from recgap_core.models.model import Model
+from recgap_core.scoring.interventions import INTERVENTIONS
 from tests.oracles import random_model, random_style
 
 seeds = st.integers(0, 10**6)
-interventions = st.sampled_from(INTERVENTIONS)
+interventions = st.sampled_from(list(INTERVENTIONS))
 
 
 def random_circuit(graph, rng, density, unit="edge", name="random", model="tiny"):
@@ -36,7 +38,7 @@ class Scene:
         context = {
             "resample": lambda: record(model, self.donors.to(device)),
             "mean": lambda: mean_context(model, [part.to(device) for part in self.bank]),
-            "zero": lambda: zero_context(model, self.tokens.shape[1]),
+            "zero": lambda: zero_context(model),
         }[intervention]()
         return model.logits(
             run_circuits(model, circuits, self.tokens.to(device), context, self.n_scored, **options)
@@ -76,3 +78,9 @@ def scenes(draw):
     circuits.append(circuits[1].restoring(name for name in graph.receivers if rng.random() < 0.4))
     circuits.append(replace(circuits[2], spared=base).restoring(name for name in graph.receivers if rng.random() < 0.7))
     return Scene(model, tokens, donors, bank, int(rng.integers(1, length + 1)), circuits)
+
+
+def read_circuit(path, model, graph, size=None, ranking=None, columns=None):
+    """Through the public function, on a task that has only a graph."""
+    task = SimpleNamespace(checkpoint=SimpleNamespace(name=model), graph=graph)
+    return recgap.load_circuit(path, task, size=size, ranking=ranking, columns=columns)

@@ -5,11 +5,11 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+from recgap_core.discovery.acdc import acdc
 from recgap_core.discovery.attribution import eap_ig
 from recgap_core.discovery.edge_sp import edge_sp
 from recgap_core.discovery.problem import Problem
-from recgap_core.discovery.threshold import acdc
-from recgap_core.engine.devices import exact_float32
+from recgap_core.models.devices import exact_float32
 from tests.benchmarks.gpu import gpt2_shaped, pool_scores
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

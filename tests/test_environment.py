@@ -24,7 +24,7 @@ def test_too_old_a_python_gets_one_line_and_nothing_is_installed(tmp_path):
 def test_the_notebooks_kernel_is_encrypted_under_plain_papermill():
     notebooks = [nbformat.read(path, 4) for path in (DATA / "notebooks").glob("*.ipynb")]
     assert {notebook.metadata.kernelspec.name for notebook in notebooks} == {"recgap"}
-    notebooks[0].cells = [new_code_cell("print(get_ipython().parent.shell_socket.curve_server)")]
+    notebooks[0].cells = [new_code_cell("print(get_ipython().kernel.parent.shell_socket.curve_server)")]
     assert papermill.execute_notebook(notebooks[0], None).cells[-1].outputs[0].text == "1\n"
 
 

@@ -12,10 +12,10 @@ from recgap_core.files import DATA
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-build-isolation", "--no-index"]
 USE = """
-import papermill, recgap_core
+import papermill, recgap_book, recgap_core
 from recgap_core.cli import main
 
-assert recgap_core.__file__.startswith(PLACE)
+assert recgap_core.__file__.startswith(PLACE) and recgap_book.__file__.startswith(PLACE)
 task = ["--task", "interpbench-93-replica"]
 assert main(["discover", *task, "--method", "eap", "--out", "found.json"]) == 0
 assert main(["score", "found.json", *task, "--out", "scores.csv"]) == 0
@@ -26,8 +26,8 @@ papermill.execute_notebook("notebooks/controlled_edits.ipynb", "out.ipynb", {"ta
 
 
 def files(folder):
-    package = folder / "recgap_core"
-    return {path.relative_to(package): path.read_bytes() for path in package.rglob("*") if path.is_file()}
+    paths = [path for package in ("recgap_core", "recgap_book") for path in (folder / package).rglob("*")]
+    return {path.relative_to(folder): path.read_bytes() for path in paths if path.is_file()}
 
 
 def test_a_wheel_and_a_git_url_install_the_same_working_package(tmp_path):
@@ -46,4 +46,4 @@ def test_a_wheel_and_a_git_url_install_the_same_working_package(tmp_path):
     script = USE.replace("PLACE", repr(str(tmp_path / "wheel")))
     subprocess.run([sys.executable, "-c", script], cwd=work, env=environment, check=True)
     assert len(pd.read_csv(work / "scores.csv")) == 6 and (work / "audit" / "audit.html").exists()
-    assert pd.read_csv(work / "_build" / "tables" / "table-10.csv")["task"].eq("interpbench-93-replica").all()
+    assert pd.read_csv(*work.glob("tables/*/table-10.csv"))["task"].eq("interpbench-93-replica").all()

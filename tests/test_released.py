@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import recgap_core as recgap
-from recgap_core.discovery.runs import Run
+from recgap_core.discovery.run import Run
 from recgap_core.models.checkpoint import Checkpoint
-from recgap_core.restoration import Case
+from recgap_core.ranking.restoration import Case
 from recgap_core.stable import digest
 
 RELEASED = Path(__file__).with_name("released")

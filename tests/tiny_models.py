@@ -19,6 +19,7 @@ FAMILIES = {
     "gpt2": ("gpt2", {"n_layer": 2, "n_head": 2, "n_embd": 16, "n_positions": 24}),
     "pythia": ("gpt_neox", SIZES | {"rotary_pct": 0.5}),
     "serial neox": ("gpt_neox", SIZES | {"rotary_pct": 1.0, "use_parallel_residual": False}),
+    "neox, no attention biases": ("gpt_neox", SIZES | {"rotary_pct": 0.5, "attention_bias": False}),
     "llama": ("llama", SIZES | {"num_key_value_heads": 2}),
     "llama 3, wide heads, biases": (
         "llama",

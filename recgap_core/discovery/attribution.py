@@ -12,11 +12,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.discovery.problem import Finding, Problem
-from recgap_core.engine.devices import floats_to_use
+from recgap_core.discovery.problem import Finding, Problem, require_finite
 from recgap_core.engine.gradients import intact_gradient
 from recgap_core.engine.threads import n_workers_for, side_by_side
-from recgap_core.prompts import Prompts
+from recgap_core.models.devices import floats_to_use
+from recgap_core.tasks.prompts import Prompts
 
 GRADIENT_FLOATS = 2**26  # bounds a batch
 
@@ -43,5 +43,5 @@ def _attribute(problem: Problem, input_gates: Sequence[float]) -> Finding:
         for done, part in enumerate(side_by_side(attribute, batches, n_workers_for(model, len(batches))), 1):
             scores -= part
             problem.report("batches", done, len(batches))
-    means = scores.cpu().numpy() / (problem.n_prompts * len(input_gates))
+    require_finite(means := scores.cpu().numpy() / (problem.n_prompts * len(input_gates)))
     return Finding(means[graph.legal] if problem.unit == "edge" else means.sum(axis=0)[problem.head_sources])

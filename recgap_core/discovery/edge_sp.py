@@ -3,6 +3,9 @@
 1. Each step draws all gates once, for one batch of prompts.
 2. Adam lowers the loss plus `penalty` × max(0, expected open gates / size − 1).
 3. A component's score is its gate's parameter.
+
+LD has no ceiling, so it would outweigh any penalty and hold thousands of gates open. It counts only up to the intact
+model's, and in units of that.
 """
 
 import math
@@ -12,7 +15,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.discovery.problem import NO_GRADIENT, Finding, Problem
+from recgap_core.discovery.problem import NO_GRADIENT, Finding, Problem, require_finite
 from recgap_core.engine.gradients import EdgeGates, Loss, run_with_source_gates
 from recgap_core.engine.resampled import Resampled
 from recgap_core.errors import RecgapError
@@ -40,7 +43,8 @@ def expected_open(theta: Float[Tensor, " component"]) -> Float[Tensor, ""]:
 @torch.enable_grad()
 def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float, penalty: float) -> Finding:
     graph, like = problem.graph, problem.model.W_E
-    batches = [(len(batch), *problem.prepare(batch)) for batch in problem.batches(lambda _: batch_size)]
+    cap = problem.typical_value() if problem.objective == "ld" else None
+    batches = [(len(batch), *problem.prepare(batch, cap)) for batch in problem.batches(lambda _: batch_size)]
     edge_gates = EdgeGates([run for _, run, _ in batches])
     legal = torch.as_tensor(np.flatnonzero(graph.legal), device=like.device)
     heads = torch.as_tensor(problem.head_sources, device=like.device)
@@ -51,7 +55,8 @@ def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float,
         return value + (gradient * (matrix - matrix.detach())).sum()  # has the loss's value and its gradient
 
     def head_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
-        return loss(run_with_source_gates(run, like.new_ones(len(graph.sources)).index_put((heads,), gates)).scored)
+        by_source = like.new_ones(len(graph.sources)).index_put((heads,), gates)
+        return loss(run_with_source_gates(run, like.new_ones(()), by_source)[1])
 
     gated_loss, n_components = (edge_loss, len(legal)) if problem.unit == "edge" else (head_loss, len(heads))
     theta = like.new_full((n_components,), INITIAL, requires_grad=True)
@@ -67,7 +72,8 @@ def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float,
         optimizer.step()
         losses.append(value.detach() / n_prompts)
         problem.report("steps", step + 1, steps)
+    require_finite(scores := theta.detach().cpu().numpy())
     if not has_pull:  # the penalty alone would leave an arbitrary circuit
         raise RecgapError(NO_GRADIENT)
     details = {"expected_size": expected_open(theta).item(), "loss": torch.cat(losses[-len(batches) :]).mean().item()}
-    return Finding(theta.detach().cpu().numpy(), details)
+    return Finding(scores, details)

@@ -1,16 +1,13 @@
-"""The methods by name, with their settings."""
+"""The methods by name, with their settings. To add one, write its function and give it a row here."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from numbers import Real
+from pkgutil import resolve_name
 from typing import Any
 
-from recgap_core.circuits import RANKINGS
-from recgap_core.discovery.attribution import eap, eap_ig
-from recgap_core.discovery.edge_sp import edge_sp
-from recgap_core.discovery.problem import Finding
-from recgap_core.discovery.threshold import acdc
+from recgap_core.circuits.circuit import RANKINGS
 from recgap_core.errors import RecgapError, require_count, require_known
 
 OBJECTIVES = ("kl", "ld")
@@ -19,8 +16,13 @@ SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the 
 
 @dataclass(frozen=True)
 class Method:
-    run: Callable[..., Finding]
+    function: str  # in this package. A name, so that the command line can list the settings without loading torch
     defaults: dict[str, Any]
+    revisions: Mapping[str, int] = field(default_factory=dict)  # by objective; raise one when its results change
+
+    @property
+    def run(self) -> Callable[..., Any]:
+        return resolve_name(f"{__package__}.{self.function}")
 
     @property
     def aims_at_size(self) -> bool:
@@ -29,12 +31,15 @@ class Method:
 
 
 METHODS = {
-    "eap": Method(eap, {"n_prompts": 100, "objective": "ld", "ranking": "absolute"}),
-    "eap-ig": Method(eap_ig, {"n_prompts": 100, "objective": "ld", "ranking": "absolute", "steps": 5}),
-    "acdc": Method(acdc, {"n_prompts": 4, "objective": "kl", "threshold": 0.01, "tolerance": 0.1, "reuse": True}),
+    "eap": Method("attribution:eap", {"n_prompts": 100, "objective": "ld", "ranking": "absolute"}),
+    "eap-ig": Method("attribution:eap_ig", {"n_prompts": 100, "objective": "ld", "ranking": "absolute", "steps": 5}),
+    "acdc": Method(
+        "acdc:acdc", {"n_prompts": 4, "objective": "kl", "threshold": 0.01, "tolerance": 0.1, "reuse": True}
+    ),
     "edge-sp": Method(
-        edge_sp,
+        "edge_sp:edge_sp",
         {"n_prompts": 100, "objective": "kl", "steps": 100, "batch_size": 4, "learning_rate": 0.3, "penalty": 2.0},
+        revisions={"ld": 2},
     ),
 }
 

@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from jaxtyping import Float
+from torch import Tensor
 
-from recgap_core.circuits import Unit
+from recgap_core.circuits.circuit import Unit
+from recgap_core.circuits.graph import Graph
 from recgap_core.engine.gradients import Loss
 from recgap_core.engine.resampled import Resampled
-from recgap_core.graph import Graph
-from recgap_core.metrics import Judge
+from recgap_core.errors import RecgapError
 from recgap_core.models.model import Model
-from recgap_core.prompts import Prompts
+from recgap_core.scoring.judge import Judge, Readout
+from recgap_core.scoring.metrics import METRICS
+from recgap_core.tasks.prompts import Prompts
 
 NO_GRADIENT = "the objective has no gradient on these prompts: no edge changes it"
 type Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
@@ -67,14 +70,36 @@ class Problem:
             n_batches = math.ceil(len(prompts) / max(1, most_prompts(prompts)))
             yield from (prompts[rows] for rows in np.array_split(np.arange(len(prompts)), n_batches))
 
-    def prepare(self, batch: Prompts) -> tuple[Resampled, Loss]:
-        """The donors' run, and the loss summed over the batch."""
-        tokens, donors = (torch.tensor(ids, device=self.model.device) for ids in (batch.tokens, batch.donors[:, 0]))
+    def prepare(self, batch: Prompts, capped_in: float | None = None) -> tuple[Resampled, Loss]:
+        """The donors' run, and the objective as a loss, summed over the batch.
+
+        A capped loss is how far each prompt falls short of the intact model, in units of `capped_in`.
+        """
+        tokens, donors = (self.model.place(ids) for ids in (batch.tokens, batch.donors[:, 0]))
         run = Resampled.of(self.model, tokens, donors, batch.n_scored)
-        judge = Judge(self._judging_model, batch)
-        return run, lambda streams: judge.loss(self.objective, streams.to(judge.model.W_U.dtype))
+        judge, metric = Judge(self._judging_model, batch), METRICS[self.objective]
+
+        def loss(streams: Tensor) -> Tensor:
+            losses = -metric.sign * metric.measure(
+                Readout(judge, streams.to(judge.model.device).to(judge.model.W_U.dtype))
+            )
+            if capped_in:
+                losses = (losses + metric.sign * metric.measure(judge.intact)).relu() / capped_in
+            return losses.sum(dim=1) / batch.n_scored
+
+        return run, loss
+
+    def typical_value(self) -> float:
+        """The objective's mean magnitude in the intact model."""
+        judges = (Judge(self._judging_model, batch) for batch in self.batches(lambda each: 1000 // each.length))
+        return float(torch.cat([METRICS[self.objective].measure(judge.intact)[0] for judge in judges]).abs().mean())
 
     @cached_property
     def _judging_model(self) -> Model:
         """A toy model can be so sure of its few classes that an edge's effect on KL is below float32's resolution."""
         return self.model.to(torch.float64) if len(self.model.vocabulary_tiles) == 1 else self.model
+
+
+def require_finite(values: np.ndarray | list[float]) -> None:
+    if not np.isfinite(values).all():
+        raise RecgapError("the run gave NaN or infinity; check the model's weights, or lower the learning rate")

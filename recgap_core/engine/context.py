@@ -1,13 +1,13 @@
-"""The plain forward pass, and the contexts recorded from it: what a receiver reads in place of an excluded edge."""
+"""Contexts, recorded from the plain forward pass: what a receiver reads in place of an excluded edge."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.graph import Graph
+from recgap_core.circuits.graph import Graph
 from recgap_core.models.model import Model
 
 
@@ -28,35 +28,6 @@ class Context:
         return Context(streams, [output[:, rows, positions] for output in self.outputs], self.is_run)
 
 
-def forward(
-    model: Model, tokens: Int[Tensor, "prompt pos"], visit: Callable[[Tensor, Tensor], Tensor] | None = None
-) -> Float[Tensor, "prompt pos d_model"]:
-    """The last residual stream. `visit` gets each stage's stream and outputs, and returns the outputs to use."""
-    visit = visit or (lambda stream, outputs: outputs)
-    stream = model.embed(tokens)
-    for layer in range(model.config.n_layers):
-        query, key, value = model.project_all(layer, stream)
-        z = visit(stream, model.attend(query, key, value))
-        before, stream = stream, stream + model.sum_heads(layer, z) + model.b_O[layer]
-        if model.config.activation:
-            read = before if model.config.parallel else stream
-            stream = stream + visit(read, model.mlp(layer, read)[None])[0]
-    return stream
-
-
-def forward_patched(
-    model: Model, tokens: Int[Tensor, "prompt pos"], donor: Context, patched: Bool[Tensor, "node prompt"]
-) -> Float[Tensor, "prompt pos d_model"]:
-    """Node-level ablation: the marked heads and MLPs output what they did in `donor`. Differentiable."""
-    stages = zip(patched.split([len(output) for output in donor.outputs]), donor.outputs, strict=True)
-
-    def patch(stream: Tensor, outputs: Tensor) -> Tensor:
-        marked, replacement = next(stages)
-        return torch.where(marked[..., None, None], replacement, outputs)
-
-    return forward(model, tokens, patch)
-
-
 @torch.no_grad()
 def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     """The context for resampling: the donors' own run."""
@@ -68,18 +39,19 @@ def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     def copied(tensor: Tensor) -> Tensor:
         return next(free_rows)[: tensor.numel()].view(tensor.shape).copy_(tensor)
 
-    def keep(stream: Tensor, output: Tensor) -> Tensor:
+    def keep(stream: Tensor, ports: Tensor, output: Tensor) -> Tensor:
         streams.append(copied(stream))
         outputs.append(copied(output))
         return output
 
-    last = forward(model, tokens, keep)
+    last = model.forward(tokens, keep)
     return Context([*streams, copied(last)], outputs, is_run=True)
 
 
 def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Context:
     """At each position, counted from the start, the mean over the bank's prompts that reach it."""
-    batches = sorted(bank, key=lambda tokens: -tokens.shape[1])
+    longest_first = sorted(bank, key=lambda tokens: -tokens.shape[1])
+    batches = [part for rows in longest_first for part in rows.split(model.config.recorded_prompts(rows.shape[1]))]
     counts = model.W_E.new_zeros(batches[0].shape[1], 1)
     totals: list[Tensor] = []
     for tokens in batches:
@@ -95,14 +67,18 @@ def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Con
     return Context(means[: n_stages + 1], means[n_stages + 1 :], is_run=False)
 
 
-def zero_context(model: Model, length: int) -> Context:
+def zero_context(model: Model) -> Context:
     """Every source outputs zero. The attention biases belong to no source, so they stay in the streams."""
     _, n_heads, d_head, d_model = model.W_O.shape
-    streams, outputs = [model.W_E.new_zeros(1, length, d_model)], []
+    streams, outputs = [model.W_E.new_zeros(1, 1, d_model)], []
     for bias in model.b_O:
-        outputs.append(bias.new_zeros(n_heads, 1, length, d_head))
+        outputs.append(bias.new_zeros(n_heads, 1, 1, d_head))
         streams.append(streams[-1] + bias)
         if model.config.activation:
-            outputs.append(bias.new_zeros(1, 1, length, d_model))
+            outputs.append(bias.new_zeros(1, 1, 1, d_model))
             streams.insert(-1, streams[-2 if model.config.parallel else -1])
-    return Context(streams, outputs, is_run=False)
+
+    def at_every_position(tensors: list[Tensor]) -> list[Tensor]:
+        return [tensor.expand(*tensor.shape[:-2], model.config.n_ctx, -1) for tensor in tensors]
+
+    return Context(at_every_position(streams), at_every_position(outputs), is_run=False)

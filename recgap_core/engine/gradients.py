@@ -6,70 +6,67 @@ for each receiver is written by hand, into one buffer: autograd's temporaries of
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from recgap_core.circuits.graph import Sublayer
 from recgap_core.engine.resampled import Resampled
 from recgap_core.engine.run import zeros
-from recgap_core.graph import Sublayer
 from recgap_core.models.model import Model
 
 SPARSE_BELOW_DENSITY = 1 / 6
 type Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
 
 
-@dataclass(frozen=True)
-class Trace:
-    inputs: list[Float[Tensor, "1 prompt pos d_model"]]  # by sublayer, and last the logits'
-    ports: list[Float[Tensor, "... prompt pos width"]]  # the same, but as queries, keys and values for attention
-    deltas: list[Float[Tensor, "node prompt pos width"]]  # by sublayer
-    scored: Float[Tensor, "1 prompt scored d_model"]
+class Visited(NamedTuple):
+    stream: Float[Tensor, "prompt pos d_model"]
+    ports: Float[Tensor, "... prompt pos width"]
+    deltas: Float[Tensor, "node prompt pos width"]
 
 
-def run_with_source_gates(run: Resampled, gates: Float[Tensor, " source"]) -> Trace:
-    """All of a source's edges share a gate."""
-    inputs, ports, deltas = [], [], []
-    sums = {1: gates[0] * run.input_delta[None]}  # of the first so many sources' gated deltas
-    for sublayer in run.graph.sublayers:
-        inputs.append(run.context.streams[sublayer.stage] + sums[sublayer.n_upstream])
-        ports.append(run.ports(sublayer, inputs[-1]))
-        deltas.append(run.deltas(sublayer, ports[-1]))
-        gated = gates[sublayer.sources, None, None, None] * deltas[-1]
-        if sublayer.is_attention:
-            gated = run.model.sum_heads(sublayer.layer, gated)
-        sums[sublayer.sources.stop] = sums[sublayer.sources.start] + gated
-    last = run.context.streams[-1] + sums[len(gates)]
-    return Trace([*inputs, last], [*ports, last], deltas, last[:, :, -run.n_scored :])
+def run_with_source_gates(
+    run: Resampled, input_gate: Float[Tensor, ""], gates: Float[Tensor, " source"] | None = None
+) -> tuple[list[Visited], Float[Tensor, "1 prompt scored d_model"]]:
+    """The plain pass, with one gate for all of a source's edges: each sublayer's activations, and the logits' input."""
+    visited: list[Visited] = []
+
+    def gate(stream: Tensor, ports: Tensor, outputs: Tensor) -> Tensor:
+        sublayer = run.graph.sublayers[len(visited)]
+        donated = run.context.outputs[sublayer.stage][:, :, -outputs.shape[2] :]
+        visited.append(Visited(stream, ports, deltas := outputs - donated))
+        return outputs if gates is None else donated + gates[sublayer.sources, None, None, None] * deltas
+
+    embedded = run.context.streams[0] + input_gate * run.input_delta
+    return visited, run.model.forward(embedded, gate, run.past, run.n_scored)[None]
 
 
 @torch.no_grad()
 def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) -> Float[Tensor, "receiver source"]:
     """Each source's intact delta, dotted with each receiver's gradient summed over runs that gate only the input."""
-    graph, like = run.graph, run.input_delta
-    gates, runs = like.new_ones(len(graph.sources)), []
+    graph, like, runs = run.graph, run.input_delta, []
     for input_gate in input_gates:
         with torch.enable_grad():
-            gate = like.new_tensor([input_gate], requires_grad=True)
-            trace = run_with_source_gates(run, torch.cat([gate, gates[1:]]))
-            gradients = torch.autograd.grad(loss(trace.scored), trace.ports)
-        runs.append(
-            [[tensor.detach() for tensor in part] for part in zip(trace.inputs, trace.ports, gradients, strict=True)]
-        )
-    intact = trace if input_gates[-1] == 1 else run_with_source_gates(run, gates)
-    deltas = zeros(len(gates) * like.numel(), like).view(len(gates), -1)
+            visited, last = run_with_source_gates(run, like.new_tensor(input_gate, requires_grad=True))
+            *at_ports, at_last = torch.autograd.grad(loss(last), [*(each.ports for each in visited), last])
+        passes = [
+            (each.stream.detach()[None], each.ports.detach(), at) for each, at in zip(visited, at_ports, strict=True)
+        ]
+        runs.append([*passes, (like, like, run.at_all_positions(at_last)[0])])
+    intact = visited if input_gates[-1] == 1 else run_with_source_gates(run, like.new_ones(()))[0]
+    deltas = zeros(len(graph.sources) * like.numel(), like).view(len(graph.sources), -1)
     deltas[0] = like.flatten()
-    for writer, own in zip(graph.sublayers, intact.deltas, strict=True):
-        run.write(writer, own, deltas)
+    for writer, own in zip(graph.sublayers, intact, strict=True):
+        run.write(writer, run.at_all_positions(own.deltas), deltas)
 
     products, buffer = like.new_zeros(graph.legal.shape), like.new_empty(3 * graph.n_heads, *like.shape)
-    for sublayer, passes in zip([*graph.sublayers, None], zip(*runs, strict=True), strict=True):
+    for sublayer, own_passes in zip([*graph.sublayers, None], zip(*runs, strict=True), strict=True):
         if sublayer and sublayer.is_attention:
-            gradient = _through_ports(run.model, sublayer, passes, buffer)
+            gradient = _through_ports(run.model, sublayer, own_passes, buffer)
         else:
-            gradient = torch.stack([gradient for _, _, gradient in passes]).sum(dim=0)
+            gradient = torch.stack([gradient for _, _, gradient in own_passes]).sum(dim=0, keepdim=True)
         receivers, n_upstream = (sublayer.receivers, sublayer.n_upstream) if sublayer else (slice(-1, None), None)
         products[receivers, :n_upstream] = gradient.flatten(1) @ deltas[:n_upstream].T
     return products

@@ -20,8 +20,9 @@ from itertools import compress
 import numpy as np
 from jaxtyping import Bool, Int
 
-from recgap_core.circuits import Circuit
-from recgap_core.graph import Graph, Node
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.graph import Node
+from recgap_core.circuits.paths import needed_sources, reached_sources, receivers_of
 
 STREAM_SLOT, INPUT_SLOT, SHIFT_SLOT, FIRST_UNDO_SLOT = range(4)
 UNREAD = -1
@@ -67,12 +68,12 @@ def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
     restored = np.zeros(kept.shape[:2], dtype=bool)
     for index, circuit in enumerate(circuits):
         restored[index, list(circuit.restored)] = True
-    reached = _reached(graph, kept, restored)
+    reached = reached_sources(graph, kept, restored)
     if resampling:
         kept &= reached[:, None]
-    needed, early = _needed(graph, kept)
+    needed, early = needed_sources(graph, kept)
 
-    undone, extra = _restoring_reads(circuits, restored & _receivers_of(graph, needed))
+    undone, extra = _restoring_reads(circuits, restored & receivers_of(graph, needed))
     slots = np.full(needed.shape, UNREAD, dtype=np.int32)
     slots[:, 0] = INPUT_SLOT
 
@@ -111,58 +112,6 @@ def _restoring_reads(
     return undone.tolist(), np.where(
         wanted, np.arange(SHIFT_SLOT, FIRST_UNDO_SLOT + len(undone), dtype=np.int32), UNREAD
     )
-
-
-def liveness(
-    graph: Graph, kept: Bool[np.ndarray, "receiver source"]
-) -> tuple[Bool[np.ndarray, " source"], Bool[np.ndarray, " source"]]:
-    """One circuit's sources that reach the logits, and those that reach them through a key or a value."""
-    (needed,), (early,) = _needed(graph, kept[None])
-    return needed, early
-
-
-def connected_size(circuit: Circuit) -> int:
-    """How many of a circuit's components lie on a path from the input to the logits."""
-    if circuit.unit == "head":  # a kept head reads the input and writes to the logits
-        return circuit.size
-    graph, kept = circuit.graph, circuit.kept[None]
-    reached = _reached(graph, kept, np.zeros_like(kept[..., 0]))
-    return int(np.count_nonzero(kept & reached & _receivers_of(graph, _needed(graph, kept)[0])[..., None]))
-
-
-def _receivers_of(graph: Graph, sources: Bool[np.ndarray, "circuit source"]) -> Bool[np.ndarray, "circuit receiver"]:
-    """The receivers of the marked nodes, and the logits."""
-    owners = [node.source for node in graph.nodes for _ in node.ports]
-    return np.pad(sources[:, owners], ((0, 0), (0, 1)), constant_values=True)
-
-
-def _reached(
-    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"], restored: Bool[np.ndarray, "circuit receiver"]
-) -> Bool[np.ndarray, "circuit source"]:
-    """The sources that anything of the recipient's prompt reaches."""
-    reached = np.zeros_like(kept[:, 0])
-    reached[:, 0] = True
-    for node in graph.nodes:
-        carrying = (kept[:, node.receivers] & reached[:, None]).any(axis=(1, 2))
-        reached[:, node.source] = carrying | restored[:, node.receivers].any(axis=1)
-    return reached
-
-
-def _needed(
-    graph: Graph, kept: Bool[np.ndarray, "circuit receiver source"]
-) -> tuple[Bool[np.ndarray, "circuit source"], Bool[np.ndarray, "circuit source"]]:
-    """The sources that are needed at the scored positions, and those that are needed before them too."""
-    needed, early = kept[:, -1].copy(), np.zeros_like(kept[:, 0])
-
-    def demand(sources: Bool[np.ndarray, "circuit source"], by: Bool[np.ndarray, " circuit"], receivers: slice) -> None:
-        sources |= kept[:, receivers].any(axis=1) & by[:, None]
-
-    for node in reversed(graph.nodes):
-        if needed[:, node.source].any():
-            demand(needed, needed[:, node.source], node.receivers)
-            demand(early, early[:, node.source], node.receivers)
-            demand(early, needed[:, node.source], slice(node.receivers.start + 1, node.receivers.stop))
-    return needed, early
 
 
 def _distinct(

@@ -7,10 +7,9 @@ import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from recgap_core.circuits.graph import Graph, Sublayer
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.run import shared_prefix
-from recgap_core.graph import Graph, Sublayer
-from recgap_core.models.kernels import after
 from recgap_core.models.model import Model
 
 
@@ -44,8 +43,10 @@ class Resampled:
         self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor
     ) -> Float[Tensor, "head_or_variant prompt pos d_head"]:
         """Live z less the donor's at the queries' positions, of several heads or of one head's variants."""
-        key, value = map(after, self.past[layer][:, heads], (key, value), strict=True)
-        return self.model.attend(query, key, value) - self.context.outputs[stage][heads, :, -query.shape[2] :]
+        return (
+            self.model.attend(query, key, value, self.past[layer][:, heads])
+            - self.context.outputs[stage][heads, :, -query.shape[2] :]
+        )
 
     def mlp_deltas(
         self, stage: int, layer: int, inputs: Float[Tensor, "variant prompt pos d_model"]
@@ -53,13 +54,11 @@ class Resampled:
         return self.model.mlp(layer, inputs) - self.context.outputs[stage][:, :, -inputs.shape[2] :]
 
     def ports(
-        self, sublayer: Sublayer, inputs: Float[Tensor, "#receiver prompt pos d_model"]
+        self, sublayer: Sublayer, inputs: Float[Tensor, "receiver prompt pos d_model"]
     ) -> Float[Tensor, "... prompt pos width"]:
-        """Queries, keys and values from each receiver's input or from a shared one. An MLP's port is its input."""
+        """Queries, keys and values from each receiver's input. An MLP's port is its input."""
         if not sublayer.is_attention:
             return inputs
-        if len(inputs) == 1:
-            return self.model.project_all(sublayer.layer, inputs[0])
         return self.model.project_each(sublayer.layer, inputs.unflatten(0, (-1, 3)))
 
     def deltas(
@@ -72,7 +71,12 @@ class Resampled:
         if stage < self.graph.n_stages - 1:
             return self.mlp_deltas(stage, layer, ports)
         scored = self.mlp_deltas(stage, layer, ports[:, :, -self.n_scored :])  # only the logits read the last MLP
-        return F.pad(scored, (0, 0, ports.shape[2] - self.n_scored, 0))
+        return self.at_all_positions(scored)
+
+    def at_all_positions(self, last: Float[Tensor, "node prompt some width"]) -> Float[Tensor, "node prompt pos width"]:
+        """With zeros before the positions that it has."""
+        missing = self.input_delta.shape[1] - last.shape[2]
+        return F.pad(last, (0, 0, missing, 0)) if missing else last
 
     def write(
         self, sublayer: Sublayer, deltas: Float[Tensor, "node prompt pos width"], table: Float[Tensor, "source flat"]

@@ -12,14 +12,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.circuits import Circuit
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.graph import Graph
 from recgap_core.engine.context import Context, record
-from recgap_core.engine.devices import floats_to_use
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import FIRST_UNDO_SLOT, INPUT_SLOT, SHIFT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
-from recgap_core.engine.stages import Past, Stage, stages_of
+from recgap_core.engine.stages import Pasts, Stage, stages_of
 from recgap_core.engine.threads import n_workers_for, side_by_side
-from recgap_core.graph import Graph
+from recgap_core.models.devices import floats_to_use
 from recgap_core.models.model import Model
 
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
@@ -108,7 +108,7 @@ def _execute(
         stages = {SHARED: early, UNSCORED: early, SCORED: stages_of(model, steps)}
         return {index: stages[index] for index, segment in enumerate(segments) if segment.start < segment.stop}
 
-    def run(stages: list[Stage], prompts: slice, segment: int, past: Past, memory: Tensor) -> Tensor:
+    def run(stages: list[Stage], prompts: slice, segment: int, past: Pasts, memory: Tensor) -> Tensor:
         inputs, replaced = input_deltas[prompts, segments[segment]], context.select(prompts, segments[segment])
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
         table[INPUT_SLOT] = inputs
@@ -129,7 +129,7 @@ def _execute(
         enter(-1)
         return table
 
-    past: Past = {}
+    past: Pasts = {}
     for segment, stages in by_segment(plan.constants).items():
         constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[plan.constant_slots].clone()
     varying, prefix = by_segment(plan.steps), dict[str, list[Tensor]]()

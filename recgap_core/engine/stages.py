@@ -16,7 +16,7 @@ from recgap_core.models.model import Model
 
 MLP_TILE_ROWS = 800  # enough for fast products, and few enough that the allocator reuses the buffers
 
-type Past = dict[str, list[Tensor]]  # each head's keys and values at earlier positions
+type Pasts = dict[str, list[Tensor]]  # each head's keys and values at earlier positions
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Stage:
         model: Model,
         table: Float[Tensor, "slot prompt pos d_model"],
         replacements: Float[Tensor, "node prompt pos width"],
-        past: Past,
+        past: Pasts,
     ) -> None:
         """Write each variant's delta into its slot, and add these positions' keys and values to `past`."""
         inputs = self.mixer(table)

@@ -12,9 +12,9 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from recgap_core.engine.plan import liveness
+from recgap_core.circuits.graph import Node
+from recgap_core.circuits.paths import liveness
 from recgap_core.engine.resampled import Resampled
-from recgap_core.graph import Node
 
 # By source; only the scored positions, if those suffice.
 type Deltas = dict[int, Float[Tensor, "trial prompt pos d_model"]]

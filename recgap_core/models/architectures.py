@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from recgap_core.errors import RecgapError
+from recgap_core.models.config import Config
 from recgap_core.models.kernels import ACTIVATIONS
-from recgap_core.models.model import Config
 
 MOST_ROTARY_TOKENS = 1024  # a rotary model reads far more, but the engine keeps every node's output at every position
 FIXED_ROTARY_TYPES = ("default", "linear", "llama3")  # the others depend on the length, or rescale attention

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+lazy import huggingface_hub
 
-from recgap_core.errors import RecgapError, first_line
-from recgap_core.models.model import Config, Model
+from recgap_core.errors import RecgapError, reason
+from recgap_core.models.config import Config
+from recgap_core.models.devices import exact_float32
+from recgap_core.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -34,22 +36,29 @@ def _load(checkpoint: Checkpoint, device: str) -> Model:
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError) as error:  # torch raises either
-        raise RecgapError(f"cannot use the device {device!r}: {first_line(error)}") from error
-    return checkpoint.read().to(device)
+        raise RecgapError(f"cannot use the device {device!r}: {reason(error)}") from error
+    with exact_float32():
+        model = checkpoint.read()
+    return model if model.W_E.dtype == torch.float64 and device.startswith("mps") else model.to(device)
 
 
-def fetch(source: str | Path, filename: str, advice: str = "") -> Path:
-    """A file of a model, from a folder if `source` is one, and from the Hugging Face hub otherwise."""
+def fetch(source: str | Path, filename: str, advice: str = "", *, is_optional: bool = False) -> Any:
+    """The path of a model's file, from a folder if `source` is one, and else from the Hugging Face hub.
+
+    An optional file is None only if the model is known to have none, and never because the hub could not be asked.
+    """
     if isinstance(source, Path) or Path(source).is_dir():
-        if not Path(source, filename).is_file():
+        if not (path := Path(source, filename)).is_file() and not is_optional:
             raise RecgapError(f"the folder {source} has no {filename}{advice}")
-        return Path(source, filename)
+        return path if path.is_file() else None
     try:
-        return Path(hf_hub_download(source, filename))
+        return Path(huggingface_hub.hf_hub_download(source, filename))
     except Exception as error:  # the hub's client raises from three libraries, with no common base
-        raise RecgapError(
-            f"cannot download {filename} of the model {source!r} ({first_line(error)}){advice}"
-        ) from error
+        response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+        is_absent = getattr(response, "status_code", 0) == 404
+        if is_optional and (is_absent or huggingface_hub.try_to_load_from_cache(source, filename)):
+            return None
+        raise RecgapError(f"cannot download {filename} of the model {source!r} ({reason(error)}){advice}") from error
 
 
 def read_settings(path: Path, required: Sequence[str]) -> dict[str, Any]:
@@ -66,7 +75,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
     try:
         return plain_tokenizer(Tokenizer.from_file(str(path)))
     except Exception as error:  # the only type that the library raises
-        raise RecgapError(f"{path} is not a tokenizer: {first_line(error)}") from error
+        raise RecgapError(f"{path} is not a tokenizer: {reason(error)}") from error
 
 
 def plain_tokenizer(tokenizer: Tokenizer) -> Tokenizer:

@@ -9,7 +9,8 @@ from torch import Tensor
 from transformer_lens.config import TransformerBridgeConfig
 from transformer_lens.weight_processing import ProcessWeights
 
-from recgap_core.models.model import Config, Model
+from recgap_core.models.config import Config
+from recgap_core.models.model import Model
 
 
 def processed(config: Config, state: Mapping[str, Tensor]) -> Model:

@@ -1,32 +1,20 @@
 """A transformer as plain tensors, with the arithmetic of its blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.models.kernels import ACTIVATIONS, attend, rotate
+from recgap_core.models.config import Config
+from recgap_core.models.kernels import ACTIVATIONS, after, attend, rotate
 
 VOCAB_TILE = 3072
-
-
-@dataclass(frozen=True)
-class Config:
-    """What the weights' shapes do not say, and the sizes that are needed before the weights are loaded."""
-
-    n_layers: int
-    n_heads: int
-    d_model: int
-    n_ctx: int
-    activation: str | None  # None: attention only
-    norm_eps: float | None  # None: no norms
-    causal: bool = True
-    parallel: bool = False  # a layer's MLP reads the same stream as its heads
-    gated: bool = False  # the activation of the first half of `W_in`'s outputs multiplies the second half
+type Past = Float[Tensor, "2 #head #prompt past d_head"]  # keys and values
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +86,42 @@ class Model:
         return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
 
     def to(self, target: torch.device | torch.dtype | str) -> Model:
+        if target is torch.float64 and self.device.type == "mps":  # which has no float64
+            return self.to("cpu").to(target)
         return Model(self.config, **{name: weight.to(target) for name, weight in self.weights().items()})
 
     @property
     def device(self) -> torch.device:
         return self.W_E.device
+
+    def place(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=self.device)
+
+    def forward(
+        self,
+        inputs: Int[Tensor, "prompt pos"] | Float[Tensor, "prompt pos d_model"],
+        visit: Callable[[Tensor, Tensor, Tensor], Tensor] = lambda stream, ports, outputs: outputs,
+        past: Sequence[Past] = (),
+        n_scored: int = 0,
+    ) -> Float[Tensor, "prompt pos d_model"]:
+        """The plain pass, from tokens or their embeddings to the last stream, or its last `n_scored` positions.
+
+        `visit` gets each sublayer's stream, ports and outputs, and returns the outputs to use. Heads' outputs are z,
+        and an MLP's port is its own view of the stream. `past` is each layer's keys and values at earlier positions.
+        """
+        stream = self.embed(inputs) if inputs.ndim == 2 else inputs
+        for layer in range(self.config.n_layers):
+            ports = self.project_all(layer, stream)
+            query, key, value = ports
+            z = visit(stream, ports, self.attend(query, key, value, past[layer] if past else None))
+            before, stream = stream, stream + self.sum_heads(layer, z) + self.b_O[layer]
+            read = before if self.config.parallel else stream
+            positions = slice(-n_scored if layer == self.config.n_layers - 1 else 0, None)  # only the logits follow
+            stream = stream[:, positions]
+            if self.config.activation:
+                port = read[:]
+                stream = stream + visit(read, port, self.mlp(layer, port[:, positions])[None])[0]
+        return stream
 
     def embed(self, tokens: Int[Tensor, "prompt pos"]) -> Float[Tensor, "prompt pos d_model"]:
         embedded = F.embedding(tokens, self.W_E)
@@ -138,8 +157,11 @@ class Model:
         query: Float[Tensor, "*batch query d_head"],
         key: Float[Tensor, "*batch key d_head"],
         value: Float[Tensor, "*batch key d_head"],
+        past: Past | None = None,
     ) -> Float[Tensor, "*batch query d_head"]:
-        """The keys start at the first position, and the queries are the last ones."""
+        """The keys, after those of `past`, start at the first position. The queries are the last ones."""
+        if past is not None:
+            key, value = after(past[0], key), after(past[1], value)
         if len(self.rotary):
             angles = torch.arange(key.shape[-2], device=key.device)[:, None] * self.rotary
             query, key = rotate(query, angles[-query.shape[-2] :]), rotate(key, angles)

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from tokenizers import Tokenizer
 
-from recgap_core.errors import RecgapError, first_line
+from recgap_core.errors import RecgapError, reason
 from recgap_core.models.checkpoint import Checkpoint, fetch, read_settings, read_tokenizer
-from recgap_core.models.model import Config, Model
+from recgap_core.models.config import Config
+from recgap_core.models.model import Model
 from recgap_core.stable import digest, file_sha256
 lazy from recgap_core.models.lens import processed
 
@@ -61,4 +62,4 @@ def _read(path: Path, config: Config) -> Model:
         state.setdefault("unembed.b_U", torch.zeros(state["unembed.W_U"].shape[1]))
         return processed(config, state)
     except (AttributeError, KeyError, RuntimeError, ValueError) as error:
-        raise RecgapError(f"{path} is not in the published layout: {first_line(error)}") from error
+        raise RecgapError(f"{path} is not in the published layout: {reason(error)}") from error

@@ -10,7 +10,8 @@ from safetensors.torch import load_file, save_file
 
 from recgap_core.files import atomic
 from recgap_core.models.checkpoint import Checkpoint
-from recgap_core.models.model import Config, Model
+from recgap_core.models.config import Config
+from recgap_core.models.model import Model
 from recgap_core.stable import digest, file_sha256
 
 REPLICAS = Path(__file__).parent / "replicas"

@@ -9,7 +9,7 @@ from recgap_core.errors import RecgapError
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.published import open_attn_only
 from recgap_core.models.saved import open_replica
-from recgap_core.prompts import Answers
+from recgap_core.tasks.prompts import Answers
 from recgap_core.tasks.task import WORDS, Sampler, Task, checked, draw_splits, first_is_correct, published_reference
 
 BOS = "<|BOS|>"
@@ -25,17 +25,13 @@ N_ABSENT = 8  # distractors that do not occur in the prompt
 LEAST_ACCURACY = 30  # chance is 1 in 14
 
 
-def docstring_task(name: str, n_prompts: int, weights_dir: Path | None) -> Task:
-    checkpoint, tokenizer = (
-        open_attn_only(weights_dir) if name == "docstring" else (open_replica(name), word_tokenizer())
-    )
+def docstring_task(name: str, n_prompts: int, weights_dir: Path | None, is_replica: bool = False) -> Task:
+    checkpoint, tokenizer = (open_replica(name), word_tokenizer()) if is_replica else open_attn_only(weights_dir)
     sample = docstring_sampler(tokenizer)
     decode = decoder(tokenizer)
-    splits, reference = (
-        draw_splits("docstring", sample, n_prompts),
-        published_reference("docstring", checkpoint.name, checkpoint.config),
-    )
-    return Task(name, checked(checkpoint, sample, LEAST_ACCURACY), splits, reference, decode, decode)
+    splits = draw_splits("docstring", sample, n_prompts)
+    reference = published_reference("docstring", checkpoint.name, checkpoint.config)
+    return Task(name, checked(checkpoint, sample, LEAST_ACCURACY), splits, reference, decode, decode, is_replica)
 
 
 def docstring_sampler(tokenizer: Tokenizer) -> Sampler:

@@ -8,14 +8,14 @@ from string import ascii_lowercase
 import numpy as np
 from jaxtyping import Bool, Int
 
-from recgap_core.circuits import Circuit
-from recgap_core.graph import Graph
-from recgap_core.models.model import Config
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.graph import Graph
+from recgap_core.models.config import Config
 from recgap_core.models.published import open_interpbench
 from recgap_core.models.saved import open_replica
-from recgap_core.prompts import Answers
 from recgap_core.tasks.cases import CASES, LENGTH, N_HEADS, Case
 from recgap_core.tasks.causal import components, run_program
+from recgap_core.tasks.prompts import Answers
 from recgap_core.tasks.task import Task, checked, draw_splits, one_of
 
 LEAST_ACCURACY = 97  # well above the 90% that case 111 scores by always answering 0
@@ -64,10 +64,10 @@ class Encoding:
         )
 
 
-def interpbench_task(name: str, n_prompts: int, weights_dir: Path | None) -> Task:
+def interpbench_task(name: str, n_prompts: int, weights_dir: Path | None, is_replica: bool = False) -> Task:
     number = int(name.split("-")[1])
     encoding = Encoding(case := CASES[number])
-    if name.endswith("-replica"):
+    if is_replica:
         checkpoint = open_replica(name)
     else:
         checkpoint = open_interpbench(number, encoding.config(case.d_model), case.sha256, weights_dir)
@@ -77,4 +77,4 @@ def interpbench_task(name: str, n_prompts: int, weights_dir: Path | None) -> Tas
     reference = Circuit("reference", name, graph, "edge", (graph.legal & leaves_circuit)[graph.legal])
     splits = draw_splits(f"interpbench-{number}", encoding.sample, n_prompts)
     checkpoint = checked(checkpoint, encoding.sample, LEAST_ACCURACY)
-    return Task(name, checkpoint, splits, reference, encoding.decode, encoding.decode_answer)
+    return Task(name, checkpoint, splits, reference, encoding.decode, encoding.decode_answer, is_replica)

@@ -1,42 +1,64 @@
-"""Reads prompts as text, exactly as they were typed."""
+"""Reads a table of prompts, from a file or a DataFrame, with each cell exactly as it was typed."""
 
-import csv
 import io
 import json
-from collections.abc import Mapping
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+lazy import pandas as pd
+
+from recgap_core.columns import PROMPT_ROLES, Chosen, Columns, Rows, filled_cells, read_table
 from recgap_core.errors import RecgapError
 from recgap_core.files import as_text, read_limited
+from recgap_core.tasks.task import SPLITS
 
-COLUMNS = ("clean", "corrupted", "correct", "incorrect", "correct_idx", "incorrect_idx", "split")
-AUTO_CIRCUIT_KEYS = {"corrupt": "corrupted", "answers": "correct", "wrong_answers": "incorrect"}
 MAX_BYTES = 20_000_000
-type Row = dict[str, list[str]]  # an empty cell is an empty list; only JSON has several answers in one
-type Rows = dict[int, Row]  # by row number, as a spreadsheet or an editor shows it
+ANSWERS, ANSWER_IDS = ("correct", "incorrect"), ("correct_idx", "incorrect_idx")
 
 
-def read_prompt_file(path: Path) -> Rows:
-    data = read_limited(path, "prompts", MAX_BYTES)
-    try:
-        text = as_text(data)
-        return _from_json(text) if path.suffix.lower() in (".json", ".jsonl", ".ndjson") else _from_table(text)
-    except RecgapError as error:
-        raise RecgapError(f"{path}: {error}") from error
+def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen) -> tuple[Rows, Columns]:
+    """The rows, with their cells by role, and which column played which."""
+    if not isinstance(prompts, Path):
+        cells = prompts.astype(object).where(prompts.notna(), None).itertuples(index=False)
+        rows = {
+            number: filled_cells(zip(prompts.columns, row, strict=True), PROMPT_ROLES)
+            for number, row in enumerate(cells)
+        }
+    else:
+        text = as_text(read_limited(prompts, "prompts", MAX_BYTES))
+        rows = (
+            _from_json(text) if prompts.suffix.lower() in (".json", ".jsonl", ".ndjson") else _from_table(text, chosen)
+        )
+    if not (rows := {number: row for number, row in rows.items() if row.keys() - {"index"}}):
+        raise RecgapError("there are no prompts")
+    columns = _columns(rows, chosen)
+    return {
+        number: {role: row.get(name) for role, name in columns.used.items()} for number, row in rows.items()
+    }, columns
 
 
-def row_of(record: Mapping[Any, object], aliases: Mapping[str, str] | None = None) -> Row:
-    row: Row = {}
-    for key, value in record.items():
-        name = str(key).strip().lower()
-        if (name := (aliases or {}).get(name, name)) in row:
-            raise RecgapError(f"there are two columns called {name!r}")
-        if name in COLUMNS:
-            row[name] = [
-                str(item) for item in (value if isinstance(value, list) else [value]) if item not in (None, "")
-            ]
-    return row
+def _columns(rows: Rows, chosen: Chosen) -> Columns:
+    """Answers come as text or as ids: whichever the user named, and else text if there is any."""
+    if any(chosen.get(role, "") is None for role in ANSWERS + ANSWER_IDS):
+        chosen = dict.fromkeys(ANSWERS + ANSWER_IDS) | dict(chosen)
+    columns = Columns.of(rows, PROMPT_ROLES, chosen)
+    as_ids = any(map(chosen.get, ANSWER_IDS)) or not (
+        columns.used.keys() >= set(ANSWERS) or columns.used.keys().isdisjoint(ANSWER_IDS)
+    )
+    answers, unused = (ANSWER_IDS, ANSWERS) if as_ids else (ANSWERS, ANSWER_IDS)
+    columns = replace(columns, used={role: name for role, name in columns.used.items() if role not in unused})
+    if "clean" not in columns.used:
+        raise RecgapError(f"none of the columns {', '.join(columns.present)} is 'clean'; use --columns clean=NAME")
+    if len(given := [role for role in answers if role in columns.used]) == 1:
+        raise RecgapError(
+            f"there is a column for {given[0]!r} alone, among {', '.join(columns.present)}; give both of the columns "
+            f"{answers[0]!r} and {answers[1]!r}, name them with --columns, or use none with --columns correct=none"
+        )
+    names_splits = any(all(str(row.get(name)).lower() in SPLITS for row in rows.values()) for name in columns.present)
+    columns.require_sure("corrupted", answers[0], *["split"] * names_splits)
+    return columns
 
 
 def _from_json(text: str) -> Rows:
@@ -55,7 +77,7 @@ def _from_json(text: str) -> Rows:
         records = dict(enumerate(listed if isinstance(listed, list) else [listed], 1))
     if wrong := [number for number, record in records.items() if not isinstance(record, dict)]:
         raise RecgapError(f'row {wrong[0]}: expected an object with the key "clean"')
-    return {number: row_of(record, AUTO_CIRCUIT_KEYS) for number, record in records.items() if record}
+    return {number: filled_cells(record.items(), PROMPT_ROLES) for number, record in records.items()}
 
 
 def _parse(text: str, place: str) -> Any:
@@ -65,34 +87,9 @@ def _parse(text: str, place: str) -> Any:
         raise RecgapError(f"{place} is not JSON: {error}") from error
 
 
-def _from_table(text: str) -> Rows:
-    """The rows below the header, which is the first row with a cell `clean`. Empty rows and columns are dropped."""
-    readings = [(header, delimiter) for delimiter in ",;\t|" if (header := _header(text, delimiter))]
-    if not readings:
-        raise RecgapError("there is no header row with a column 'clean'")
-    (header_row, names), delimiter = min(readings, key=lambda reading: reading[0][0])
-    if repeated := [name for name in COLUMNS if names.count(name) > 1]:
-        raise RecgapError(f"there are two columns called {repeated[0]!r}")
-    rows: Rows = {}
-    number = 0
-    try:
-        for number, cells in enumerate(
-            csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, strict=True), 1
-        ):
-            if number > header_row and any(cell.strip() for cell in cells):
-                if any(cell.strip() for cell in cells[len(names) :]):
-                    raise RecgapError(f"row {number}: more cells than the header; quote text that holds {delimiter!r}")
-                rows[number] = row_of(dict(zip(names, cells, strict=False)))
-    except csv.Error as error:
-        raise RecgapError(f"row {number + 1}: {error}") from error
-    return rows
-
-
-def _header(text: str, delimiter: str) -> tuple[int, list[str]] | None:
-    for number, line in enumerate(text[:10_000].splitlines(), 1):
-        names = [cell.strip().strip('"').lower() for cell in line.split(delimiter)]
-        if "clean" in names:
-            if line.count(f"{delimiter} ") == len(names) - 1 > 0:
-                raise RecgapError("there is a space after each separator, which would change the tokens; remove those")
-            return number, names
-    return None
+def _from_table(text: str, chosen: Chosen) -> Rows:
+    if not (table := read_table(text, PROMPT_ROLES, chosen)):
+        raise RecgapError("there is no header row with a column 'clean'; name the prompts' with --columns clean=NAME")
+    if (after_separators := re.findall(r"[,;\t|](.?)", table[0])) and set(after_separators) == {" "}:
+        raise RecgapError("there is a space after each separator, which would change the tokens; remove those")
+    return table[1]

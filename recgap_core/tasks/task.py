@@ -7,18 +7,18 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
-import torch
 from jaxtyping import Int
 
-from recgap_core.circuits import Circuit
-from recgap_core.engine.context import forward
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.formats.listing import Request
+from recgap_core.circuits.formats.reading import read_listing
+from recgap_core.circuits.graph import Graph
 from recgap_core.errors import RecgapError
-from recgap_core.formats.reading import read_circuit
-from recgap_core.graph import Graph
 from recgap_core.models.checkpoint import Checkpoint
-from recgap_core.models.model import Config, Model
-from recgap_core.prompts import Answers, Prompts
+from recgap_core.models.config import Config
+from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
+from recgap_core.tasks.prompts import Answers, Prompts
 
 SPLITS = ("validation", "test", "bank", "discovery")
 N_DONORS = 3
@@ -40,6 +40,9 @@ class Task:
     reference: Circuit | None
     decode: Callable[[list[int]], str]
     decode_answer: Callable[[list[int]], str]
+    is_replica: bool = False  # its model is one that we trained, in place of a published one
+    path: Path | None = None  # of a user's prompts
+    reading: str = ""  # what was read from a user's prompts, and what was left
 
     @property
     def graph(self) -> Graph:
@@ -49,6 +52,10 @@ class Task:
         """In at least one of the splits."""
         if not any(self.splits[split] for split in splits):
             raise RecgapError(f"{self.name} has no prompts in the split {splits[0]!r}")
+
+    def quote(self, prompts: Prompts) -> str:
+        """The first of them, for a message."""
+        return f"the prompt {self.decode(prompts.tokens[0].tolist())[:80]!r}"
 
     def __repr__(self) -> str:
         return f"<Task {self.name} on {self.checkpoint.name}>"
@@ -72,7 +79,7 @@ def draw_splits(name: str, sample: Sampler, n_prompts: int) -> dict[str, list[Pr
     dealt = np.array(list(islice(first_seen.values(), wanted))).reshape(n_prompts, len(SPLITS), 1 + N_DONORS)
 
     def prompts(own: Int[np.ndarray, " prompt"], donors: Int[np.ndarray, "prompt donor"]) -> Prompts:
-        answers = Answers(options[own], correct[own], rounds[0][1].pooled)
+        answers = replace(rounds[0][1], tokens=options[own], correct=correct[own])
         return Prompts(np.arange(n_prompts), tokens[own], tokens[donors], answers)
 
     return {split: [prompts(dealt[:, index, 0], dealt[:, index, 1:])] for index, split in enumerate(SPLITS)}
@@ -89,14 +96,13 @@ def one_of(options: Int[np.ndarray, " answer"], labels: Int[np.ndarray, "prompt 
 
 
 def published_reference(task: str, model: str, config: Config) -> Circuit:
-    circuit = read_circuit(HERE / "references" / f"{task}.json", model, Graph.of(config))
-    return replace(circuit, name="reference")
+    graph = Graph.of(config)
+    return read_listing(HERE / "references" / f"{task}.json", Request(model, graph)).circuit("reference", model, graph)
 
 
-@torch.no_grad()
 def accuracy(model: Model, tokens: Int[np.ndarray, "prompt pos"], answers: Answers) -> float:
     """How often, in percent, the intact model's top choice in the answer set is right."""
-    stream = forward(model, torch.as_tensor(tokens, device=model.device))[:, -answers.tokens.shape[1] :]
+    stream = model.forward(model.place(tokens), n_scored=answers.tokens.shape[1])
     choice = np.take_along_axis(model.logits(stream).cpu().numpy(), answers.tokens, axis=2).argmax(axis=2)
     return 100 * float(np.take_along_axis(answers.correct, choice[..., None], axis=2).mean())
 

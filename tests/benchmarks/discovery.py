@@ -15,17 +15,17 @@ import pandas as pd
 import torch
 
 import recgap_core as recgap
-from recgap_core.discovering import obtain
-from recgap_core.discovery.acdc import Sweep
+from recgap_book.discovery import runs_of
+from recgap_book.settings import PROFILES, with_shipped
 from recgap_core.discovery.attribution import eap, eap_ig
 from recgap_core.discovery.edge_sp import edge_sp
 from recgap_core.discovery.problem import Problem
-from recgap_core.discovery.runs import Run
-from recgap_core.engine.context import forward
+from recgap_core.discovery.run import Run
+from recgap_core.discovery.sweep import Sweep
 from recgap_core.engine.gradients import EdgeGates
-from recgap_core.execution import Executor
-from recgap_core.report.discovered import runs_of
-from recgap_core.report.settings import PROFILES, with_shipped
+from recgap_core.models.model import Model
+from recgap_core.runs.discovery import obtain
+from recgap_core.runs.runner import Runner
 from recgap_core.stable import random_stream
 from tests.benchmarks.speed import TOLERANCE, call_peer, seconds_of
 
@@ -45,7 +45,7 @@ def request_for(problem):
 
 def attribution_rows(task):
     problem = problem_of(Run.of(task, "eap", n_prompts=ATTRIBUTION_PROMPTS))
-    tokens, plain = torch.tensor(problem.prompts[0].tokens), torch.no_grad()(forward)
+    tokens, plain = torch.tensor(problem.prompts[0].tokens), torch.no_grad()(Model.forward)
     eap(replace(problem, prompts=[problem.prompts[0][:2]]))  # packs the weights
     one_pass = min(seconds_of(plain, problem.model, tokens) for _ in range(3))
     for name, seconds in {"EAP": seconds_of(eap, problem), "EAP-IG": seconds_of(eap_ig, problem, 5)}.items():
@@ -66,7 +66,7 @@ def acdc_replay(task):
     """Replays a seeded sample of the receivers that one of the book's sweeps tested, with all downstream decided."""
     run, graph = runs_of(task, "acdc", PROFILES["paper"])[ACDC_SEED], task.graph
     with tempfile.TemporaryDirectory() as folder:
-        (found,) = obtain([run], with_shipped(folder), Executor("cpu"))
+        (found,) = obtain([run], Runner.of(with_shipped(folder), "cpu"))
     effects, threshold, problem = np.full(graph.legal.shape, np.nan), found.details["threshold"], problem_of(run)
     effects[graph.legal] = found.scores.set_index("component")["score"][graph.edges]
     owners = {receiver: node for node in graph.nodes for receiver in node.ports}

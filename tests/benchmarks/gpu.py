@@ -5,15 +5,17 @@ import time
 import numpy as np
 import torch
 
-from recgap_core.circuits import Circuit
-from recgap_core.edits import edit
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.edits import edit
+from recgap_core.circuits.graph import Graph
 from recgap_core.engine.context import record
-from recgap_core.engine.devices import exact_float32
 from recgap_core.engine.run import run_circuits
-from recgap_core.graph import Graph
-from recgap_core.metrics import Judge
-from recgap_core.models.model import Config, Model
-from recgap_core.prompts import Answers, Prompts
+from recgap_core.models.config import Config
+from recgap_core.models.devices import exact_float32
+from recgap_core.models.model import Model
+from recgap_core.scoring.judge import Judge, Readout
+from recgap_core.scoring.scorer import all_metrics
+from recgap_core.tasks.prompts import Answers, Prompts
 
 
 def gpt2_shaped(n_prompts, n_circuits):
@@ -36,7 +38,9 @@ def gpt2_shaped(n_prompts, n_circuits):
 @exact_float32()
 def pool_scores(model, prompts, pool):
     tokens, donors = (torch.tensor(ids, device=model.device) for ids in (prompts.tokens, prompts.donors[:, 0]))
-    return Judge(model, prompts)(run_circuits(model, pool, tokens, record(model, donors), 1)).cpu()
+    return all_metrics(
+        Readout(Judge(model, prompts), run_circuits(model, pool, tokens, record(model, donors), 1))
+    ).cpu()
 
 
 def main():

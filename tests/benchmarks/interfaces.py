@@ -28,8 +28,8 @@ BIN = Path(sys.executable).parent
 OWN = ["--model", MODEL, "--prompts", "prompts.csv", "--store", "store"]
 OPEN_OWN = f"import recgap_core as r; task = r.task_from_prompts({MODEL!r}, 'prompts.csv'); "
 SECTIONS = {  # the notebook, and its experiment as a call
-    "Section 3": ("controlled_edits", "experiments", "edit_scores(task, s)"),
-    "Section 4": ("discovery", "discovered", "discovery_scores(task, m.discoveries(task, s), s)"),
+    "Section 3": ("controlled_edits", "pools", "edit_scores(task, s)"),
+    "Section 4": ("discovery", "discovery", "discovery_scores(task, m.discoveries(task, s), s)"),
     "Section 5": ("restoration", "cohort", "repairs([task], m.cohort_of([task], s)[0], s)"),
 }
 
@@ -72,7 +72,7 @@ def jobs(n_prompts, n_replica_prompts):
     given = {"tasks": REPLICA, "n_prompts": n_replica_prompts}
     defaults = {"profile": "paper", "weights": "replica", "weights_dir": "", "device": "cpu", "store": "store"}
     for section, (name, module, call) in SECTIONS.items():
-        code = f"from recgap_core.report import settings, {module} as m; s = settings.Settings.of({given | defaults}); "
+        code = f"from recgap_book import settings, {module} as m; s = settings.Settings.of({given | defaults}); "
         commands = {"API": python(f"{code}(task,) = s.tasks(); m.{call}"), "papermill": papermill(name, **given)}
         yield section, f"{n_replica_prompts} prompts a split", commands
 

@@ -13,18 +13,19 @@ import numpy as np
 import pandas as pd
 
 import recgap_core as recgap
-from recgap_core.discovering import obtain
+from recgap_book.discovery import discoveries, discovery_scores, runs_of
+from recgap_book.panel import REPLICA_PANEL
+from recgap_book.pools import RANKING_CONDITIONS, edit_pool, edit_scores
+from recgap_book.settings import PROFILES, Settings, with_shipped
+from recgap_core.circuits.edits import edit
 from recgap_core.discovery.methods import METHODS
-from recgap_core.edits import edit
-from recgap_core.evaluation import list_jobs
-from recgap_core.execution import Executor
-from recgap_core.report.discovered import discoveries, discovery_scores, runs_of
-from recgap_core.report.experiments import RANKING_CONDITIONS, edit_pool, edit_scores
-from recgap_core.report.settings import PROFILES, Settings, with_shipped
-from recgap_core.restoration import Case
-from recgap_core.scoring import gather
-from recgap_core.store import Store
-from recgap_core.tasks import REPLICA_PANEL
+from recgap_core.ranking.restoration import Case
+from recgap_core.runs.discovery import obtain
+from recgap_core.runs.executor import Executor
+from recgap_core.runs.runner import Runner
+from recgap_core.runs.scoring import gather
+from recgap_core.runs.store import Store
+from recgap_core.scoring.jobs import list_jobs
 from tests.benchmarks.speed import with_one_donor
 
 
@@ -67,7 +68,7 @@ def audit_of_five(store):
     """IOI's reference and a circuit of each method, from the shipped results."""
     task, prompts = ioi_prompts(300)
     runs = [runs_of(recgap.load_task("ioi"), method, PROFILES["paper"])[0] for method in METHODS]
-    circuits, times = [task.reference, *obtain(runs, with_shipped(store), Executor())], [time.perf_counter()]
+    circuits, times = [task.reference, *obtain(runs, Runner.of(with_shipped(store), "cpu"))], [time.perf_counter()]
     recgap.audit(
         circuits,
         model="gpt2",
@@ -97,13 +98,17 @@ def tables_of_the_large_profile(store):
     tasks, rng = settings.tasks(), np.random.default_rng(0)
     for task in tasks:
         for run in (run for method in METHODS for run in runs_of(task, method, settings.profile)):
-            settings.store.write_record("discoveries", run.key, {"scores": rng.random(len(run.components), "f4")}, {})
+            settings.runner.store.write_record(
+                "discoveries", run.key, {"scores": rng.random(len(run.components), "f4")}, {}
+            )
         keys = [
             each.key for each in edit_pool(task, settings) + [found.circuit for found in discoveries(task, settings)]
         ]
         for job in list_jobs(task, RANKING_CONDITIONS):
             for group in np.array_split(keys, 5):
-                settings.store.write(job.key, group.tolist(), rng.random((len(group), 4, len(job.prompts)), "f4"), 0)
+                settings.runner.store.write(
+                    job.key, group.tolist(), rng.random((len(group), 4, len(job.prompts)), "f4"), 0
+                )
     started = time.perf_counter()
     for task in tasks:
         recgap.misranking(recgap.pairs(edit_scores(task, settings)))

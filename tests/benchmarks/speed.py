@@ -22,11 +22,13 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import recgap_core as recgap
+from recgap_book.panel import REPLICA_PANEL
 from recgap_core.engine.run import run_circuits
 from recgap_core.engine.threads import torch_threads
-from recgap_core.evaluation import INTERVENTIONS, Evaluator, list_jobs
+from recgap_core.scoring.interventions import INTERVENTIONS
+from recgap_core.scoring.jobs import list_jobs
+from recgap_core.scoring.scorer import Scorer
 from recgap_core.stable import random_stream
-from recgap_core.tasks import REPLICA_PANEL
 from tests.oracles import lens_config, lens_state
 
 TUNED_ALLOCATOR = {
@@ -117,7 +119,7 @@ def call_peer(python, script, request):
 def prepared_run(task, circuits, intervention):
     """What auto-circuit is timed on: circuits to log-probabilities, with the replacements made beforehand."""
     model, (job,) = task.checkpoint.load(), list_jobs(task, [("validation", intervention)])
-    tokens, context = torch.tensor(job.prompts.tokens), Evaluator(task).context(job)
+    tokens, context = torch.tensor(job.prompts.tokens), Scorer(task).context(job)
     return lambda: model.logits(run_circuits(model, circuits, tokens, context, job.prompts.n_scored)).log_softmax(-1)
 
 

@@ -1,0 +1,101 @@
+"""Turns what users pass as circuits into circuits."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+lazy import pandas as pd
+
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.formats.listing import Listing, Request, from_names
+from recgap_core.circuits.formats.reading import from_content, read_listing
+from recgap_core.circuits.paths import NO_PATH, connected_size
+from recgap_core.columns import Chosen, chosen_columns
+from recgap_core.discovery.run import Discovery
+from recgap_core.errors import RecgapError, about, note
+from recgap_core.files import resolved
+from recgap_core.tasks.task import Task
+
+type CircuitLike = Circuit | Discovery | str | Path | Sequence[str] | Mapping[str, float] | pd.Series
+type Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike]
+
+
+@dataclass(frozen=True)
+class Loader:
+    task: Task
+    size: int | None = None
+    ranking: str | None = None
+    columns: str | Chosen | None = None
+
+    def one(self, given: CircuitLike, name: str | None = None, keeps_scores: bool = False) -> tuple[Circuit, Listing]:
+        """With the listing that chose it. Says what it read, and what the user may not expect."""
+        task, path = self.task, path_of(given)
+        if isinstance(given, str) and not path:
+            if task.reference is None:
+                raise RecgapError("only a built-in task has a reference circuit")
+            given = task.reference
+        if isinstance(given, Circuit):
+            given.require_model(task.checkpoint.name, task.graph)
+            return replace(given, name=name) if name else given, Listing(given.unit, given.members)
+        name = name or (path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit")
+        with about(path or name):
+            listing = self._listing(given, self.size is not None or keeps_scores).cut(self.size, self.ranking)
+            circuit = listing.circuit(name, task.checkpoint.name, task.graph)
+        remarks = [
+            listing.reading,
+            "it has no scores, so the size does not apply" * (self.size not in (None, circuit.size)),
+        ]
+        remarks.append(NO_PATH * bool(circuit.size and not circuit.restored and not connected_size(circuit)))
+        if path or (any(remarks) and not isinstance(given, Discovery)):
+            note("; ".join(filter(None, [f"{name}: {circuit.size:,} {circuit.unit}s", *remarks])))
+        return circuit, listing
+
+    def all(self, circuits: Circuits) -> tuple[list[Circuit], list[Path | None]]:
+        """With the files that they came from."""
+        given: list[Any]
+        if isinstance(circuits, Mapping) and not all(isinstance(value, Real | np.bool_) for value in circuits.values()):
+            given, names = list(circuits.values()), [str(name) for name in circuits]
+        else:
+            is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
+            given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
+            names = _names(given)
+        return [self.one(*each)[0] for each in zip(given, names, strict=True)], list(map(path_of, given))
+
+    def _listing(self, given: Any, is_cut: bool) -> Listing:
+        request = Request(self.task.checkpoint.name, self.task.graph, is_cut, chosen_columns(self.columns))
+        if path := path_of(given):
+            return read_listing(path, request)
+        if isinstance(given, Discovery):
+            given.circuit.require_model(request.model, request.graph)
+            return given.listing
+        if hasattr(given, "items"):
+            return from_content(dict(given.items()) or {"edges": []}, request)
+        return from_names(map(str, given), request.graph)
+
+
+def path_of(given: object) -> Path | None:
+    return resolved(given) if isinstance(given, str | os.PathLike) and given != "reference" else None  # type: ignore[arg-type]
+
+
+def _names(given: Sequence[object]) -> list[Any]:
+    """A file takes its stem. Where stems clash, files take the shortest ends of their paths that tell them apart."""
+    paths = list(map(path_of, given))
+    others = [getattr(each, "name", str(each)) for each, path in zip(given, paths, strict=True) if not path]
+
+    def name(path: Path) -> str:
+        rivals = {other for other in paths if other and other != path and other.stem == path.stem}
+        for depth, with_suffix in product(range(1, len(path.parts) + 1), (False, True)):
+            ends = [
+                Path(*each.parts[-depth:-1], each.name if with_suffix else each.stem).as_posix()
+                for each in (path, *rivals)
+            ]
+            if ends[0] not in [*ends[1:], *others]:
+                break
+        return ends[0]
+
+    return [path and name(path) for path in paths]

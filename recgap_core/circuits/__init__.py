@@ -1,0 +1,1 @@
+"""The graph of a model, circuits in it, and their files."""

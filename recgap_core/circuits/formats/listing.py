@@ -1,0 +1,126 @@
+"""What a circuit file says about each component, and the circuit that follows from it."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from numbers import Real
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from recgap_core.circuits.circuit import RANKINGS, Circuit, Unit, strongest
+from recgap_core.circuits.graph import Graph
+from recgap_core.columns import Chosen
+from recgap_core.errors import RecgapError, require_known
+
+# auto-circuit's names, and the usual ways to write a head.
+SPELLINGS = {
+    r"resid\s*start": "input",
+    r"resid\s*end": "logits",
+    r"mlp\s*(\d+)": r"m\1",
+    r"(?<![\w.])[al]?(\d+)(?:\.|h)(\d+)": r"a\1.h\2",
+    r"\.([qkv])\s*$": r"<\1>",
+    "→": "->",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a file is read for."""
+
+    model: str
+    graph: Graph
+    is_cut: bool = False  # to a size, so its scores matter
+    columns: Chosen = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Listing:
+    unit: Unit
+    members: Bool[np.ndarray, " component"] | None  # None: the file has scores only
+    scores: Float[np.ndarray, " component"] | None = None  # NaN where it has none
+    restored: Iterable[str] = ()
+    ranking: str | None = None  # the one that its scores were made for, if it says
+    is_attribution: bool = True  # otherwise a score's absolute value means nothing
+    not_a_number: str | None = None  # a component that it gives NaN as a score
+    reading: str = ""  # which columns were read
+
+    def cut(self, size: int | None, ranking: str | None) -> Listing:
+        """To the `size` strongest components, if there is a size and there are scores."""
+        if ranking is not None:
+            require_known("ranking", ranking, RANKINGS)
+        if size is None or self.scores is None:
+            return self
+        if self.not_a_number:
+            raise RecgapError(f"the score of {self.not_a_number!r} is NaN or empty, so it cannot be ranked")
+        ranking = ranking if ranking and self.is_attribution else self.ranking
+        if self.members is not None and self.ranking and (size, ranking) == (self.members.sum(), self.ranking):
+            return self
+        n_scored = np.count_nonzero(~np.isnan(self.scores))
+        if not isinstance(size, int | np.integer) or not 0 < size <= n_scored:
+            raise RecgapError(f"cannot take {size!r} of its {n_scored} scored {self.unit}s")
+        if ranking is None and (self.scores < 0).any():
+            raise RecgapError("some scores are negative; say whether the ranking (--ranking) is absolute or signed")
+        order = strongest(self.scores, ranking)[:n_scored]
+        strengths = abs(self.scores[order]) if ranking == "absolute" else self.scores[order]
+        n_tied = np.count_nonzero(strengths == (last := strengths[size - 1]))
+        splits_a_tie = size < n_scored and strengths[size] == last
+        if splits_a_tie and (np.isinf(last) or n_tied == n_scored):
+            raise RecgapError(f"{n_tied:,} of its scores are {last:g}, so any {size:,} of them would be arbitrary")
+        tie = [f"{n_tied:,} scores tie at the cut, and those nearer the logits are kept"] * bool(splits_a_tie)
+        members, reading = (
+            np.isin(np.arange(len(self.scores)), order[:size]),
+            "; ".join(filter(None, [self.reading, *tie])),
+        )
+        return replace(self, members=members, ranking=ranking, reading=reading)
+
+    def circuit(self, name: str, model: str, graph: Graph) -> Circuit:
+        if self.members is None:
+            raise RecgapError("it has scores but marks no circuit; give a size (--size)")
+        return Circuit(name, model, graph, self.unit, self.members).restoring(self.restored)
+
+
+def from_names(names: Iterable[str], graph: Graph, unit: Unit | None = None) -> Listing:
+    """Edges or heads, in our spelling or auto-circuit's."""
+    values = _by_component(dict.fromkeys(names, True), graph, unit)
+    return Listing(values[0], values[1] == 1)
+
+
+def from_values(values: Mapping[str, object], graph: Graph, unit: Unit | None = None) -> Listing:
+    """Names with a flag each, or with a score each."""
+    if wrong := [name for name, value in values.items() if not isinstance(value, Real | np.bool_)]:
+        raise RecgapError(f"expected a score, or true or false, for {wrong[0]!r}")
+    unit, numbers = _by_component(values, graph, unit)
+    if all(isinstance(value, bool | np.bool_) for value in values.values()):
+        return Listing(unit, numbers == 1)
+    return Listing(unit, None, numbers, not_a_number=next((name for name, x in values.items() if x != x), None))
+
+
+def from_array(scores: Float[np.ndarray, " edge"], is_listed: Bool[np.ndarray, " edge"], graph: Graph) -> Listing:
+    first = next(compress(graph.edges, np.isnan(scores) & is_listed), None)
+    return Listing("edge", None, np.where(is_listed, scores, np.nan), not_a_number=first)
+
+
+def _by_component(values: Mapping[str, object], graph: Graph, unit: Unit | None) -> tuple[Unit, np.ndarray]:
+    unit = unit or ("edge" if not values or any(re.search("->|→", name) for name in values) else "head")
+    numbers = np.full(len(graph.edges if unit == "edge" else graph.heads), np.nan)
+    for name, value in values.items():
+        for index in _indices(name, graph, unit):
+            if numbers[index] != value and not math.isnan(numbers[index]):
+                raise RecgapError(f"{name!r} is listed twice, with different values")
+            numbers[index] = value
+    return unit, numbers
+
+
+def _indices(name: str, graph: Graph, unit: Unit) -> list[int]:
+    if name in graph.edge_indices and unit == "edge":
+        return [graph.edge_indices[name]]
+    ours = name
+    for pattern, replacement in SPELLINGS.items():
+        ours = re.sub(pattern, replacement, ours, flags=re.IGNORECASE)
+    if unit == "head":
+        return [graph.head_index(ours)]
+    has_merged_ports = re.search(r">\s*a\d+\.\d+\s*$", name, flags=re.IGNORECASE)  # auto-circuit, without separate_qkv
+    return [graph.edge_index(ours + port) for port in (("<q>", "<k>", "<v>") if has_merged_ports else ("",))]

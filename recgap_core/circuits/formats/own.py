@@ -1,0 +1,45 @@
+"""Our own circuit files, which `Circuit.save` and `Discovery.save` write."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from recgap_core.circuits.circuit import FILE_FORMAT, same_model
+from recgap_core.circuits.formats.listing import Listing, Request, from_names, from_values
+from recgap_core.errors import RecgapError, require_known
+
+
+def from_fields(fields: Mapping[str, Any], request: Request) -> Listing:
+    model, graph = request.model, request.graph
+    if fields.get("format", FILE_FORMAT) != FILE_FORMAT:
+        raise RecgapError(f"format {fields['format']!r} is not one that this release reads; upgrade recgap")
+    if not same_model(str(fields.get("model", model)), model):
+        raise RecgapError(f"the circuit is for the model {fields['model']!r}, not {model!r}")
+    if isinstance(edges := fields.get("edges"), dict):
+        return from_values(edges, graph, "edge")
+
+    def names(key: str) -> list[str]:
+        if not isinstance(fields.get(key), list) or not all(isinstance(item, str) for item in fields[key]):
+            raise RecgapError(f'expected a JSON object whose "{key}" is a list of names')
+        return fields[key]
+
+    unit = fields.get("unit", "head" if "heads" in fields and "edges" not in fields else "edge")
+    require_known("unit", unit, ("edge", "head"))
+    listing = from_names(names(f"{unit}s"), graph, unit)
+    if unit == "head" and "edges" in fields:
+        heads, edges = (each.circuit("", model, graph) for each in (listing, from_names(names("edges"), graph, "edge")))
+        if heads.key != edges.key:
+            raise RecgapError('its "heads" and its "edges" describe different circuits; remove one of them')
+    listing = replace(listing, restored=names("restored") if "restored" in fields else ())
+    if not request.is_cut or not (scores := fields.get("scores")):
+        return listing
+    scored = from_values(
+        scores if isinstance(scores, dict) else dict(zip(names(f"{unit}s"), scores, strict=True)), graph, unit
+    )
+    listing = replace(listing, scores=scored.scores, not_a_number=scored.not_a_number)
+    is_discovered = isinstance(fields.get("provenance"), dict) and "connected_size" in fields["provenance"]
+    return ranked_as_discovered(listing, fields["provenance"]) if is_discovered else listing
+
+
+def ranked_as_discovered(listing: Listing, settings: Mapping[str, Any]) -> Listing:
+    return replace(listing, ranking=settings.get("ranking", "signed"), is_attribution="ranking" in settings)

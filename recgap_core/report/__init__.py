@@ -1,1 +1,0 @@
-"""What the notebooks share: checked parameters, tables, figures and the paper's values."""

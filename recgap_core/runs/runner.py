@@ -1,0 +1,90 @@
+"""The one cached map: read what is stored, compute the rest, and write each part as it finishes."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+from tqdm import tqdm
+
+from recgap_core.runs.executor import Executor
+from recgap_core.runs.store import Store
+
+type Progress = Callable[[int], object]
+
+
+class Work[Item](ABC):
+    """A kind of result. By default each item is computed alone, and kept as one record under its `key`."""
+
+    kind: str  # its folder in the store
+    is_local = False  # it sends work to the executor itself
+
+    @abstractmethod
+    def key(self, item: Item) -> Any: ...
+
+    @abstractmethod
+    def compute(self, items: list[Item], progress: Progress) -> Sequence[Any]: ...
+
+    def batches(self, items: list[Item]) -> Iterable[list[Item]]:
+        return ([item] for item in items)
+
+    def steps(self, items: list[Item]) -> int:
+        """What these items add to the progress bar."""
+        return len(items)
+
+    def read(self, store: Store, keys: Collection[Any]) -> dict[Any, Any]:
+        return {key: record for key in keys if (record := store.read_record(self.kind, key))}
+
+    def write(self, store: Store, keys: list[Any], results: Sequence[Any], cpu_seconds: float) -> None:
+        for key, (arrays, details) in zip(keys, results, strict=True):
+            details.setdefault("cpu_seconds", round(cpu_seconds / len(keys), 3))
+            store.write_record(self.kind, key, arrays, details)
+
+
+@dataclass
+class Runner:
+    """Serves a whole job. As a context manager, it closes its Dask client."""
+
+    store: Store
+    device: str = "auto"
+    executor: Executor = field(default_factory=Executor)
+    last_work: Work[Any] | None = field(default=None, repr=False)  # it may hold activations that the next map needs
+
+    @classmethod
+    def of(cls, store: Store | str | Path | None, device: str = "auto", scheduler: str | None = None) -> Self:
+        return cls(Store.of(store), device, Executor(scheduler))
+
+    def survey[Item](self, work: Work[Item], items: Sequence[Item]) -> tuple[dict[Any, Any], list[Item]]:
+        """The stored results by key, and the distinct items that have none."""
+        distinct = {work.key(item): item for item in items}
+        known = work.read(self.store, distinct)
+        return known, [item for key, item in distinct.items() if key not in known]
+
+    def map[Item](self, work: Work[Item], items: Sequence[Item]) -> list[Any]:
+        self.last_work, (known, left) = work, self.survey(work, items)
+        executor, batches, done = Executor() if work.is_local else self.executor, list(work.batches(left)), 0
+        with tqdm(total=work.steps(left), desc=work.kind, delay=2, leave=False, smoothing=0, disable=not left) as bar:
+            compute = _timed if executor.scheduler else partial(_timed, progress=bar.update)
+            for index, (results, cpu_seconds) in executor.map(compute, work, batches):
+                keys = list(map(work.key, batches[index]))
+                work.write(self.store, keys, results, cpu_seconds)
+                known.update(zip(keys, results, strict=True))
+                done += work.steps(batches[index])
+                bar.update(done - bar.n)
+        return [known[work.key(item)] for item in items]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.executor.close()
+
+
+def _timed[Item](
+    items: list[Item], work: Work[Item], progress: Progress = lambda n_steps: None
+) -> tuple[Sequence[Any], float]:
+    started = time.process_time()
+    return work.compute(items, progress), time.process_time() - started

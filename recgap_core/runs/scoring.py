@@ -1,0 +1,104 @@
+"""Scoring as work for the runner."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import batched, groupby, product
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.errors import RecgapError
+from recgap_core.ranking.restoration import Measure
+from recgap_core.runs.runner import Progress, Runner, Work
+from recgap_core.runs.store import Record, Store
+from recgap_core.scoring.jobs import PROTOCOL, Conditions, Job, blocks, list_jobs
+from recgap_core.scoring.metrics import KL
+from recgap_core.scoring.tables import Results, summary_table
+from recgap_core.stable import digest
+from recgap_core.tasks.prompts import Prompts
+from recgap_core.tasks.task import Task
+lazy from recgap_core.scoring.scorer import Scorer
+
+GROUP_CIRCUITS = 64  # circuits that share their work, and are stored together
+type Pass = tuple[Job, Circuit]
+
+
+@dataclass
+class OnTask[Item](Work[Item]):
+    """Work that loads the model only if a result is missing, in the process that computes it."""
+
+    task: Task
+    device: str
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.task, self.device)
+
+
+class Scoring(OnTask[Pass]):
+    kind = "scores"
+
+    def key(self, item: Pass) -> tuple[str, str]:
+        return item[0].key, item[1].key
+
+    def compute(self, items: list[Pass], progress: Progress) -> Any:
+        return self.scorer(items[0][0], [circuit for _, circuit in items], progress)
+
+    def batches(self, items: list[Pass]) -> Iterable[list[Pass]]:
+        for _, passes in groupby(items, lambda item: item[0].key):
+            yield from map(list, batched(passes, GROUP_CIRCUITS, strict=False))
+
+    def steps(self, items: list[Pass]) -> int:
+        return sum(len(job.prompts) for job, _ in items)
+
+    def read(self, store: Store, keys: Collection[tuple[str, str]]) -> dict[Any, Any]:
+        """A run that gave NaN is no result, although an earlier release stored it."""
+        stored = ((job, store.read(job)) for job in {job for job, _ in keys})
+        return {(job, key): row for job, rows in stored for key, row in rows.items() if np.isfinite(row[KL]).all()}
+
+    def write(self, store: Store, keys: list[tuple[str, str]], results: Any, cpu_seconds: float) -> None:
+        store.write(keys[0][0], [circuit for _, circuit in keys], results, cpu_seconds)
+
+
+class IntactAnswers(OnTask[Prompts]):
+    kind = "intact"
+
+    def key(self, item: Prompts) -> str:
+        return digest(PROTOCOL, self.task.checkpoint.identity, item.key)
+
+    def compute(self, items: list[Prompts], progress: Progress) -> list[Record]:
+        return [Record({"right": self.scorer.is_right(prompts)}, {}) for prompts in items]
+
+
+def gather(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> Results:
+    """Every circuit's per-prompt values under each condition."""
+    task.require_prompts(*(split for split, _ in conditions))
+    for circuit in circuits:
+        circuit.require_model(task.checkpoint.name, task.graph)
+    if not circuits:
+        raise RecgapError("there are no circuits to score")
+    name, times = Counter(circuit.name for circuit in circuits).most_common(1)[0]
+    if times > 1:
+        raise RecgapError(f"{times} circuits are called {name!r}; give each once, or name them in a dict")
+    jobs, work = list_jobs(task, conditions), Scoring(task, runner.device)
+    rows = runner.map(runner.last_work if runner.last_work == work else work, list(product(jobs, circuits)))
+    return list(zip(jobs, map(np.stack, batched(rows, len(circuits), strict=True)), strict=True))
+
+
+def mean_scores(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> pd.DataFrame:
+    return summary_table(circuits, gather(task, circuits, conditions, runner))
+
+
+def measurer(task: Task, runner: Runner) -> Measure:
+    return lambda circuits, split, intervention: mean_scores(task, circuits, [(split, intervention)], runner)
+
+
+def intact_accuracy(task: Task, split: str, runner: Runner) -> float | None:
+    """How often, in percent, the model's own top answer is a right one. None without answers."""
+    answered = [prompts for prompts in blocks(task, split) if prompts.answers]
+    records = runner.map(IntactAnswers(task, runner.device), answered)
+    return 100 * float(np.concatenate([arrays["right"] for arrays, _ in records]).mean()) if records else None

@@ -1,0 +1,1 @@
+"""How a circuit and some prompts become scores. Nothing here knows of a store."""

@@ -1,0 +1,87 @@
+"""Computes a job: the replacements, the circuits' runs, and their metrics."""
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.engine.context import Context, record
+from recgap_core.engine.run import run_circuits
+from recgap_core.errors import RecgapError
+from recgap_core.models.devices import exact_float32
+from recgap_core.scoring.interventions import INTERVENTIONS
+from recgap_core.scoring.jobs import Job
+from recgap_core.scoring.judge import Judge, Readout
+from recgap_core.scoring.metrics import KL, METRICS, Values
+from recgap_core.tasks.prompts import Prompts
+from recgap_core.tasks.task import Task
+
+
+def all_metrics(readout: Readout) -> Float[Tensor, "circuit metric prompt"]:
+    """Means over the scored positions."""
+    values = torch.stack([metric.measure(readout) for metric in METRICS.values()], dim=1)
+    values[:, KL].clamp_(min=0)
+    return values.unflatten(2, (len(readout.judge.prompts), -1)).mean(dim=3)
+
+
+class _Warm(threading.local):
+    """What consecutive jobs share. Each thread of a worker has its own."""
+
+    judge: Judge | None = None
+    intact: Context | None = None  # of the judged prompts
+    job: str | None = None
+    context: Context | None = None  # of that job
+
+
+class Scorer:
+    def __init__(self, task: Task, device: str = "cpu") -> None:
+        self.task, self.model, self._warm = task, task.checkpoint.load(device), _Warm()
+        self._shared_contexts: dict[str, Context] = {}
+
+    @exact_float32()
+    def __call__(
+        self,
+        job: Job,
+        circuits: Sequence[Circuit],
+        progress: Callable[[int], object] = lambda n_runs: None,
+        measure: Callable[[Readout], Tensor] = all_metrics,
+    ) -> Values:
+        model, prompts, warm = self.model, job.prompts, self._warm
+        if warm.judge is None or warm.judge.prompts.key != prompts.key:
+            warm.judge, warm.intact = Judge(model, prompts), None
+        if warm.job != job.key or warm.context is None:
+            warm.context = None  # or two would be alive at once
+            warm.context, warm.job = self.context(job), job.key
+        if warm.intact is None and any(circuit.restored for circuit in circuits):
+            warm.intact = record(model, model.place(prompts.tokens if prompts.restorers is None else prompts.restorers))
+            if prompts.restorers is None:
+                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_scored :]
+        tokens = model.place(prompts.tokens)
+        streams = run_circuits(
+            model, circuits, tokens, warm.context, prompts.n_scored, intact=warm.intact, progress=progress
+        )
+        readout = Readout(warm.judge, streams)
+        values = measure(readout)
+        for circuit, prompt in readout.broken().nonzero().tolist():
+            raise RecgapError(
+                f"the circuit {circuits[circuit].name!r}, or the intact model, gives NaN or infinity under "
+                f"{job.intervention} on {self.task.quote(prompts[prompt:])}; check the model's weights"
+            )
+        return values.cpu().numpy()
+
+    @exact_float32()
+    def is_right(self, prompts: Prompts) -> Bool[np.ndarray, " row"]:
+        return Judge(self.model, prompts).is_right[:, 0].cpu().numpy()
+
+    def context(self, job: Job) -> Context:
+        if job.intervention in self._shared_contexts:
+            return self._shared_contexts[job.intervention]
+        intervention = INTERVENTIONS[job.intervention]
+        context = intervention.replace(self.model, intervention.draws(self.task, job.prompts)[job.donor])
+        if intervention.serves_all_prompts:
+            self._shared_contexts[job.intervention] = context
+        return context

@@ -1,0 +1,84 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+from pandas.testing import assert_frame_equal
+
+import recgap_core as recgap
+from recgap_core.cli import main
+from recgap_core.tasks import gpt2
+
+TASK = ["--task", "interpbench-93-replica"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, edges in {"=mine": ["input->m0", "m0->logits"], "backwards": ["m1->m0"]}.items():
+        (tmp_path / f"{name}.json").write_text(json.dumps({"edges": edges}))
+    return tmp_path
+
+
+def test_built_in_task_gives_the_apis_table():
+    assert main(["score", "reference", *TASK, "--intervention", "zero,resample", "--out", "scores.csv"]) == 0
+    expected = recgap.score("reference", TASK[1], interventions=["zero", "resample"])
+    assert_frame_equal(pd.read_csv("scores.csv"), expected)
+
+
+def test_own_prompts_and_a_name_that_looks_like_a_formula(tiny_gpt2, prompt_rows):
+    pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
+    assert (
+        main(["score", "=mine.json", "--model", str(tiny_gpt2), "--prompts", "prompts.csv", "--out", "scores.csv"]) == 0
+    )
+    expected = recgap.score("=mine.json", recgap.task_from_prompts(tiny_gpt2, pd.DataFrame(prompt_rows)))
+    assert_frame_equal(pd.read_csv("scores.csv"), expected.assign(circuit="'=mine"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["backwards.json", *TASK], "impossible edge 'm1->m0'"),
+        (["absent.json", *TASK], "absent.json: cannot read the circuit file"),
+        (["reference"], "either --task"),
+        (["reference", *TASK, "--no-bos"], "either --task"),
+        (
+            ["reference", "--task", "ioi"],
+            "cannot download config.json of the model 'openai-community/gpt2' (offline and more)",
+        ),
+        (["reference", *TASK, "--out", "absent/scores.csv"], "does not exist"),
+        (["=mine.json", *TASK, "--out", "=mine.json"], "overwrite an input"),
+    ],
+)
+def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
+    def offline(*file):
+        raise OSError("offline\nand more")
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
+    gpt2._gpt2.cache_clear()
+    assert main(["score", *arguments]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+
+
+def test_help_does_not_import_torch():
+    code = "import sys, recgap_core.cli; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_discover_convert_and_audit_work_together(tiny_gpt2, prompt_rows, capsys):
+    pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
+    own = ["--model", str(tiny_gpt2), "--prompts", "prompts.csv"]
+    assert main(["discover", *own, "--method", "eap-ig", "--size", "9", "--steps", "3", "--out", "ours.json"]) == 0
+    assert "ours.json: 9 edges" in capsys.readouterr().out
+    task = recgap.task_from_prompts(tiny_gpt2, "prompts.csv")
+    assert recgap.load_circuit("ours.json", task).key == recgap.discover(task, "eap-ig", size=9, steps=3).circuit.key
+
+    cut = ["--size", "4", "--ranking", "absolute", "--format", "eap-ig"]
+    assert main(["convert", "ours.json", *own, *cut, "--out", "theirs.json"]) == 0
+    assert recgap.load_circuit("theirs.json", task).key == recgap.discover(task, "eap-ig", size=4, steps=3).circuit.key
+
+    assert main(["audit", "ours.json", "theirs.json", *own, "--out", "audit"]) == 0
+    assert "ours has 9 edges and theirs has 4 edges" in capsys.readouterr().out
+    assert len(pd.read_csv("audit/verdicts.csv")) == 1
