@@ -60,7 +60,7 @@ def score(
     loaded, _ = Loader(task, size, ranking, columns).all(circuits)
     with Runner.of(store, device, scheduler) as runner:
         results = gather(task, loaded, conditions, runner)
-        remarks(task, runner)
+        remarks(task, list(dict(conditions)), runner)
     return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
 
 

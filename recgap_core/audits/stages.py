@@ -9,7 +9,7 @@ from recgap_core.circuits.circuit import Circuit
 from recgap_core.errors import RecgapError, note
 from recgap_core.ranking.restoration import Case, search
 from recgap_core.runs.runner import Runner
-from recgap_core.runs.scoring import gather, intact_accuracy, measurer
+from recgap_core.runs.scoring import gather, intact_is_right, measurer
 from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.tables import prompt_table, summary_table
 from recgap_core.tasks.task import Task
@@ -36,7 +36,7 @@ def audits(
     tested = gather(task, circuits, [("test", "resample")], runner)
     scores, verdicts = summary_table(circuits, tested), verdict_table(circuits, prompt_table(circuits, tested), task)
     audit = Audit(task, circuits, circuit_table(circuits, scores), scores, verdicts, difference_table(circuits))
-    audit = replace(audit, remarks=remarks(task, runner), inputs=inputs)
+    audit = replace(audit, remarks=remarks(task, ["test"], runner), inputs=inputs)
     yield audit
 
     scores = summary_table(circuits, gather(task, circuits, conditions, runner) + tested)
@@ -54,11 +54,10 @@ def audits(
     yield replace(audit, repairs=flagged.merge(found, left_index=True, right_on="case").drop(columns="case"))
 
 
-def remarks(task: Task, runner: Runner) -> list[str]:
+def remarks(task: Task, splits: Sequence[str], runner: Runner) -> list[str]:
     """On a user's task: what was read, and whether the model does the task at all."""
-    split = "test" if task.splits["test"] else "validation"
-    if not task.reading or (accuracy := intact_accuracy(task, split, runner)) is None:
+    if not task.reading or not (right := intact_is_right(task, splits, runner)):
         return [task.reading] if task.reading else []
-    text = f"{task.name}: the intact model's accuracy is {accuracy:.0f}% on the {split} prompts"
-    note(text := text + "; it fails this task, or the answers are swapped" * (accuracy <= 50))
+    text = f"{task.name}: the intact model's accuracy is {sum(right) / len(right):.0%} on {len(right):,} prompts"
+    note(text := text + "; it fails this task, or the answers are swapped" * (2 * sum(right) < len(right)))
     return [task.reading, text]

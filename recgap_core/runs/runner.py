@@ -51,11 +51,16 @@ class Runner:
     store: Store
     device: str = "auto"
     executor: Executor = field(default_factory=Executor)
-    last_work: Work[Any] | None = field(default=None, repr=False)  # it may hold activations that the next map needs
+    _kept: Any = field(default=None, repr=False)
 
     @classmethod
     def of(cls, store: Store | str | Path | None, device: str = "auto", scheduler: str | None = None) -> Self:
         return cls(Store.of(store), device, Executor(scheduler))
+
+    def reusing[Kept](self, work: Kept) -> Kept:
+        """The last work that was passed here if it is equal, since that may hold activations which this one needs."""
+        self._kept = self._kept if self._kept == work else work
+        return self._kept
 
     def survey[Item](self, work: Work[Item], items: Sequence[Item]) -> tuple[dict[Any, Any], list[Item]]:
         """The stored results by key, and the distinct items that have none."""
@@ -64,7 +69,7 @@ class Runner:
         return known, [item for key, item in distinct.items() if key not in known]
 
     def map[Item](self, work: Work[Item], items: Sequence[Item]) -> list[Any]:
-        self.last_work, (known, left) = work, self.survey(work, items)
+        known, left = self.survey(work, items)
         executor, batches, done = Executor() if work.is_local else self.executor, list(work.batches(left)), 0
         with tqdm(total=work.steps(left), desc=work.kind, delay=2, leave=False, smoothing=0, disable=not left) as bar:
             compute = _timed if executor.scheduler else partial(_timed, progress=bar.update)

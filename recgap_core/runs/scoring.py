@@ -64,14 +64,16 @@ class Scoring(OnTask[Pass]):
         store.write(keys[0][0], [circuit for _, circuit in keys], results, cpu_seconds)
 
 
-class IntactAnswers(OnTask[Prompts]):
+@dataclass
+class IntactAnswers(Work[Prompts]):
     kind = "intact"
+    scoring: Scoring  # its scorer has often seen the prompts already
 
     def key(self, item: Prompts) -> str:
-        return digest(PROTOCOL, self.task.checkpoint.identity, item.key)
+        return digest(PROTOCOL, self.scoring.task.checkpoint.identity, item.key)
 
     def compute(self, items: list[Prompts], progress: Progress) -> list[Record]:
-        return [Record({"right": self.scorer.is_right(prompts)}, {}) for prompts in items]
+        return [Record({"right": self.scoring.scorer.is_right(prompts)}, {}) for prompts in items]
 
 
 def gather(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> Results:
@@ -84,8 +86,8 @@ def gather(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runn
     name, times = Counter(circuit.name for circuit in circuits).most_common(1)[0]
     if times > 1:
         raise RecgapError(f"{times} circuits are called {name!r}; give each once, or name them in a dict")
-    jobs, work = list_jobs(task, conditions), Scoring(task, runner.device)
-    rows = runner.map(runner.last_work if runner.last_work == work else work, list(product(jobs, circuits)))
+    jobs, work = list_jobs(task, conditions), runner.reusing(Scoring(task, runner.device))
+    rows = runner.map(work, list(product(jobs, circuits)))
     return list(zip(jobs, map(np.stack, batched(rows, len(circuits), strict=True)), strict=True))
 
 
@@ -97,8 +99,8 @@ def measurer(task: Task, runner: Runner) -> Measure:
     return lambda circuits, split, intervention: mean_scores(task, circuits, [(split, intervention)], runner)
 
 
-def intact_accuracy(task: Task, split: str, runner: Runner) -> float | None:
-    """How often, in percent, the model's own top answer is a right one. None without answers."""
-    answered = [prompts for prompts in blocks(task, split) if prompts.answers]
-    records = runner.map(IntactAnswers(task, runner.device), answered)
-    return 100 * float(np.concatenate([arrays["right"] for arrays, _ in records]).mean()) if records else None
+def intact_is_right(task: Task, splits: Iterable[str], runner: Runner) -> list[bool]:
+    """For each prompt that has answers, whether the model's own top one is right."""
+    answered = [prompts for split in splits for prompts in blocks(task, split) if prompts.answers]
+    records = runner.map(IntactAnswers(runner.reusing(Scoring(task, runner.device))), answered)
+    return [right for arrays, _ in records for right in arrays["right"].tolist()]

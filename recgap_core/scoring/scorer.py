@@ -41,6 +41,7 @@ class Scorer:
     def __init__(self, task: Task, device: str = "cpu") -> None:
         self.task, self.model, self._warm = task, task.checkpoint.load(device), _Warm()
         self._shared_contexts: dict[str, Context] = {}
+        self._is_right: dict[str, Tensor] = {}  # by block of prompts
 
     @exact_float32()
     def __call__(
@@ -71,11 +72,14 @@ class Scorer:
                 f"the circuit {circuits[circuit].name!r}, or the intact model, gives NaN or infinity under "
                 f"{job.intervention} on {self.task.quote(prompts[prompt:])}; check the model's weights"
             )
+        if prompts.answers:
+            self._is_right[prompts.key] = warm.judge.is_right
         return values.cpu().numpy()
 
     @exact_float32()
     def is_right(self, prompts: Prompts) -> Bool[np.ndarray, " row"]:
-        return Judge(self.model, prompts).is_right[:, 0].cpu().numpy()
+        known = self._is_right.get(prompts.key)
+        return (Judge(self.model, prompts).is_right if known is None else known)[:, 0].cpu().numpy()
 
     def context(self, job: Job) -> Context:
         if job.intervention in self._shared_contexts:
