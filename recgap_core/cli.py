@@ -111,6 +111,7 @@ def _add_task_options(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--exact-text", action="store_true", help="accept what is usually a slip, such as a prompt that ends in a space"
     )
+    command.add_argument("--dtype", default="float32", help="float32, or bfloat16 for less memory and coarser scores")
     command.add_argument("--store", metavar="DIR", help="where results are kept (default: the user's cache)")
     command.add_argument("--device", help="a torch device (default: cuda if there is one, else cpu)")
     command.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler to run the work on")
@@ -119,7 +120,7 @@ def _add_task_options(command: argparse.ArgumentParser) -> None:
 def _task(arguments: argparse.Namespace) -> Any:
     own_options = arguments.model or arguments.prompts or arguments.no_bos or arguments.exact_text
     if arguments.task and not own_options:
-        return recgap.load_task(arguments.task, weights_dir=arguments.weights_dir)
+        return recgap.load_task(arguments.task, weights_dir=arguments.weights_dir, dtype=arguments.dtype)
     if arguments.model and arguments.prompts and not (arguments.task or arguments.weights_dir):
         return recgap.task_from_prompts(
             arguments.model,
@@ -127,6 +128,7 @@ def _task(arguments: argparse.Namespace) -> Any:
             bos=not arguments.no_bos,
             exact_text=arguments.exact_text,
             columns=arguments.columns,
+            dtype=arguments.dtype,
         )
     raise RecgapError("give either --task (with --weights-dir), or --model and --prompts (with --no-bos, --exact-text)")
 

@@ -17,8 +17,9 @@ from platformdirs import user_cache_path
 lazy import pandas as pd
 
 from recgap_core.errors import RecgapError
+from recgap_core.stable import digest, file_sha256
 
-DAY = 24 * 3600
+DAY, SETTLED_SECONDS = 24 * 3600, 5
 PACKAGE = Path(__file__).parent
 DATA = PACKAGE if (PACKAGE / "notebooks").is_dir() else PACKAGE.parent  # a wheel has the notebooks in the package
 
@@ -80,3 +81,21 @@ def as_csv(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets a quote in front."""
     safe = table.map(lambda cell: re.sub(r"^(?=[=+\-@\t\r])", "'", cell) if isinstance(cell, str) else cell)
     return safe.to_csv(index=False, lineterminator="\n")
+
+
+def remembered_sha256(path: Path) -> str:
+    """Hashing weights takes longer than a stored job. Any write changes a file's ctime, which no program can set."""
+    stat = path.stat()
+    memo = (
+        cache_dir()
+        / "sums"
+        / digest(str(path.resolve()), stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    )
+    with suppress(OSError):
+        if len(known := memo.read_text()) == 64:
+            return known
+    known = file_sha256(path)
+    if time.time() - stat.st_ctime > SETTLED_SECONDS:  # or a second write could fall in the same tick of the clock
+        with suppress(OSError), atomic(memo) as scratch:
+            scratch.write_text(known)
+    return known

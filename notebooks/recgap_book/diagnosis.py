@@ -17,13 +17,17 @@ def gradient_error(run: Run) -> float:
 
     Both are taken along one random direction, and the error is relative. Edge-SP's gates are drawn at random.
     """
-    model, graph, stream = run.task.checkpoint.in_float64().load(), run.task.graph, random_stream("gradient check")
+    model, graph, stream = (
+        run.task.checkpoint.in_dtype("float64").load(),
+        run.task.graph,
+        random_stream("gradient check"),
+    )
     problem = Problem(model, [run.prompts[0][:N_PROMPTS]], "edge", run.size, run.seed, run.settings["objective"])
     resampled, loss = problem.prepare(problem.prompts[0])
     direction, noise = torch.tensor(stream.rand(2, *graph.legal.shape) * graph.legal)
     gates = torch.tensor(graph.legal).double() - (0.2 * noise if run.method == "edge-sp" else 0)
     (lower, _), (_, gradient), (upper, _) = (
-        EdgeGates([resampled]).gradient(resampled, gates + step * direction, loss) for step in (-STEP, 0, STEP)
+        EdgeGates(graph).gradient(resampled, gates + step * direction, loss) for step in (-STEP, 0, STEP)
     )
     if run.method != "edge-sp":
         gradient[graph.legal] = -problem.n_prompts * torch.tensor(eap(problem).scores)

@@ -44,6 +44,6 @@ def forward_gated(
         else:
             query, key, value = (model.project_port(node.layer, port, node.head, x) for port, x in enumerate(inputs))
             z = model.attend(query, key, value)
-            deltas.append((z - replacements[node.head]) @ model.W_O[node.layer, node.head])
+            deltas.append(model.write_heads(node.layer, node.head, z - replacements[node.head]))
         sources.append(node.source)
     return read(-1, slice(-1, None))[0]

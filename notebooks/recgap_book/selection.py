@@ -57,7 +57,10 @@ def answer_scores(task: Task, circuits: Sequence[Circuit], runner: Runner) -> pd
 
 def within_answers(run: Readout) -> Float[torch.Tensor, "circuit 2 row"]:
     """KL within the answer set, and the *margin*: the lead in logits of the answer that Q asks for."""
-    logits, intact, wanted = run.answer_logits, run.judge.intact.answer_logits.log_softmax(dim=2), run.judge.wanted
+    logits, intact, answers = run.answer_logits, run.judge.intact.answer_logits.log_softmax(dim=2), run.judge.answers
+    wanted = intact == intact.amax(dim=2, keepdim=True)
+    if answers and answers.pooled:
+        wanted = run.judge.sides[0] == (run.judge.intact.is_right[..., None] | answers.q_is_accuracy)
     kl = (intact.exp() * (intact - logits.log_softmax(dim=2))).sum(dim=2)
     right, wrong = (logits.masked_fill(side, -math.inf).amax(dim=2) for side in (~wanted, wanted))
     return torch.stack([kl.clamp_(min=0), right - wrong], dim=1)

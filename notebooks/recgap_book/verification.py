@@ -10,7 +10,7 @@ import pandas as pd
 
 from recgap_book.restoration import Restorations, outcomes
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.discovery.problem import Journal
+from recgap_core.discovery.finding import Journal
 from recgap_core.discovery.run import Run
 from recgap_core.errors import RecgapError
 from recgap_core.ranking.restoration import Case, gaps
@@ -62,7 +62,7 @@ def verify(
         fresh = score(job, sample)
         error, allowed = _score_error(stored[chosen], fresh), TOLERANCE
         if error > allowed:  # an ablated model can amplify rounding; float64 shows by how much
-            precise = Scorer(replace(task, checkpoint=task.checkpoint.in_float64()), runner.device)
+            precise = Scorer(replace(task, checkpoint=task.checkpoint.in_dtype("float64")), runner.device)
             allowed += ROUNDING_MARGIN * _score_error(precise(job, sample), fresh)
         changed = abs(fresh - stored[chosen])[:, Q].sum() * job.prompts.n_scored
         flips = round(float(changed)) if intervention == "resample" else 0

@@ -14,7 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from recgap_core.discovery.problem import Finding, Problem
+from recgap_core.discovery.finding import Finding
+from recgap_core.discovery.problem import Problem
 from recgap_core.discovery.sweep import Effects, Kept, Sweep
 
 MOST_SWEEPS = 8

@@ -7,18 +7,21 @@
 """
 
 from collections.abc import Sequence
+from itertools import batched
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.discovery.problem import Finding, Problem, require_finite
+from recgap_core.discovery.finding import Finding
+from recgap_core.discovery.problem import Problem, require_finite
 from recgap_core.engine.gradients import intact_gradient
 from recgap_core.engine.threads import n_workers_for, side_by_side
 from recgap_core.models.devices import floats_to_use
 from recgap_core.tasks.prompts import Prompts
 
 GRADIENT_FLOATS = 2**26  # bounds a batch
+HELD_RUNS = 5  # so that memory does not grow with the steps
 
 
 def eap(problem: Problem) -> Finding:
@@ -34,13 +37,16 @@ def _attribute(problem: Problem, input_gates: Sequence[float]) -> Finding:
 
     def attribute(batch: Prompts) -> Float[Tensor, "receiver source"]:
         run, loss = problem.prepare(batch)
-        return intact_gradient(run, input_gates, loss)
+        return torch.stack(
+            [intact_gradient(run, gates, loss) for gates in batched(input_gates, HELD_RUNS, strict=False)]
+        ).sum(dim=0)
 
     most_tokens = floats_to_use(model.W_E, GRADIENT_FLOATS) // (len(graph.receivers) * model.config.d_model)
     batches = list(problem.batches(lambda prompts: most_tokens // prompts.length))
     scores = model.W_E.new_zeros(graph.legal.shape)
+    n_workers = n_workers_for(model, len(batches) * all(batch.length <= most_tokens for batch in batches))
     with torch.no_grad():
-        for done, part in enumerate(side_by_side(attribute, batches, n_workers_for(model, len(batches))), 1):
+        for done, part in enumerate(side_by_side(attribute, batches, n_workers), 1):
             scores -= part
             problem.report("batches", done, len(batches))
     require_finite(means := scores.cpu().numpy() / (problem.n_prompts * len(input_gates)))

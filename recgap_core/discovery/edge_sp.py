@@ -9,21 +9,28 @@ model's, and in units of that.
 """
 
 import math
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.discovery.problem import NO_GRADIENT, Finding, Problem, require_finite
+from recgap_core.discovery.finding import NO_GRADIENT, Finding
+from recgap_core.discovery.problem import Problem, require_finite
 from recgap_core.engine.gradients import EdgeGates, Loss, run_with_source_gates
 from recgap_core.engine.resampled import Resampled
 from recgap_core.errors import RecgapError
+from recgap_core.models.devices import floats_to_use
 from recgap_core.stable import random_stream
 
 # The hard-concrete distribution of Louizos et al. (2018), with the constants that all peers use.
 TEMPERATURE, LOW, HIGH = 2 / 3, -0.1, 1.1
 NOISE_MARGIN = 1e-4
+GATED_FLOATS = 2**27  # bounds a part of a batch
+KEPT_CONTEXTS = 2  # in blocks of recorded prompts
 INITIAL = math.log(5)
 # A closing gate's gradient shrinks by the step, and with a long memory of larger ones Adam would stall.
 ADAM_BETAS = (0.9, 0.9)
@@ -44,8 +51,17 @@ def expected_open(theta: Float[Tensor, " component"]) -> Float[Tensor, ""]:
 def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float, penalty: float) -> Finding:
     graph, like = problem.graph, problem.model.W_E
     cap = problem.typical_value() if problem.objective == "ld" else None
-    batches = [(len(batch), *problem.prepare(batch, cap)) for batch in problem.batches(lambda _: batch_size)]
-    edge_gates = EdgeGates([run for _, run, _ in batches])
+    edge_gates, batches = EdgeGates(graph), list(problem.batches(lambda _: batch_size))
+    most_tokens = floats_to_use(like, GATED_FLOATS) // (sum(edge_gates.sizes) * like.shape[1])
+
+    def prepare(index: int) -> Iterator[tuple[Resampled, Loss]]:
+        """A batch in parts that fit the memory."""
+        parts = replace(problem, prompts=[batches[index]]).batches(lambda prompts: most_tokens // prompts.length)
+        return (problem.prepare(part, cap) for part in parts)
+
+    # The donors' runs are kept if they all fit, and else made again at each step.
+    fits = sum(len(batch) / problem.model.config.recorded_prompts(batch.length) for batch in batches) <= KEPT_CONTEXTS
+    prepared = cache(lambda index: list(prepare(index))) if fits else prepare
     legal = torch.as_tensor(np.flatnonzero(graph.legal), device=like.device)
     heads = torch.as_tensor(problem.head_sources, device=like.device)
 
@@ -64,13 +80,18 @@ def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float,
     noise, losses = random_stream("gates", problem.seed), []
     has_pull = like.new_zeros((), dtype=torch.bool)
     for step in range(steps):
-        n_prompts, run, loss = batches[step % len(batches)]
-        value = gated_loss(sample_gates(theta, like.new_tensor(noise.random_sample(n_components))), run, loss)
-        excess = (expected_open(theta) / problem.size - 1).relu()
-        (pull,) = torch.autograd.grad(value * len(batches) / problem.n_prompts, theta)
+        gates = sample_gates(theta, like.new_tensor(noise.random_sample(n_components)))
+        value, pull = like.new_zeros(1), torch.zeros_like(gates)
+        for run, loss in prepared(step % len(batches)):
+            part = gated_loss(own := gates.detach().requires_grad_(), run, loss)
+            value, pull = (
+                value + part.detach(),
+                pull + torch.autograd.grad(part * len(batches) / problem.n_prompts, own)[0],
+            )
+        (pull,), excess = torch.autograd.grad(gates, theta, pull), (expected_open(theta) / problem.size - 1).relu()
         theta.grad, has_pull = pull + torch.autograd.grad(penalty * excess, theta)[0], has_pull | pull.any()
         optimizer.step()
-        losses.append(value.detach() / n_prompts)
+        losses.append(value / len(batches[step % len(batches)]))
         problem.report("steps", step + 1, steps)
     require_finite(scores := theta.detach().cpu().numpy())
     if not has_pull:  # the penalty alone would leave an arbitrary circuit

@@ -1,18 +1,17 @@
-"""What a discovery method is given, and what it gives back."""
+"""What a discovery method is given."""
 
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.circuits.circuit import Unit
 from recgap_core.circuits.graph import Graph
+from recgap_core.discovery.finding import Journal
 from recgap_core.engine.gradients import Loss
 from recgap_core.engine.resampled import Resampled
 from recgap_core.errors import RecgapError
@@ -20,23 +19,6 @@ from recgap_core.models.model import Model
 from recgap_core.scoring.judge import Judge, Readout
 from recgap_core.scoring.metrics import METRICS
 from recgap_core.tasks.prompts import Prompts
-
-NO_GRADIENT = "the objective has no gradient on these prompts: no edge changes it"
-type Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
-
-
-@dataclass(frozen=True)
-class Finding:
-    scores: Scores
-    details: dict[str, Any] = field(default_factory=dict)  # how the run went, as JSON
-
-
-@dataclass
-class Journal:
-    """A long run's state so far, and what keeps it. A method resumes from `arrays` if there are any."""
-
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)
-    save: Callable[[], object] = lambda: None
 
 
 @dataclass(frozen=True)

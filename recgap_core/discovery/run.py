@@ -14,14 +14,16 @@ from recgap_core.circuits.circuit import Circuit, Unit, strongest
 from recgap_core.circuits.formats.listing import Listing
 from recgap_core.circuits.formats.own import ranked_as_discovered
 from recgap_core.circuits.paths import connected_size
+from recgap_core.discovery.finding import NO_GRADIENT, Finding, Journal
 from recgap_core.discovery.methods import METHODS, SHARED_SETTINGS, complete_settings
-from recgap_core.discovery.problem import NO_GRADIENT, Finding, Journal, Problem
 from recgap_core.errors import RecgapError, require_count
-from recgap_core.models.devices import exact_float32
 from recgap_core.stable import digest, random_stream
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
+lazy from recgap_core.discovery.problem import Problem
+lazy from recgap_core.models.devices import exact_float32
 
+MOST_TOKENS = 384  # in a prompt: the gradients of all edges are held at once
 PROTOCOL = 1  # of every method and objective that has no revision of its own
 
 
@@ -82,6 +84,8 @@ class Run:
             raise RecgapError(f"{task.name} has {available} discovery prompts, and {settings['n_prompts']} are wanted")
         if settings["objective"] == "ld" and not all(prompts.answers for prompts in task.splits["discovery"]):
             raise RecgapError("LD needs the columns 'correct' and 'incorrect'; without them, use the objective kl")
+        if (longest := max(prompts.length for prompts in task.splits["discovery"])) > MOST_TOKENS:
+            raise RecgapError(f"a discovery prompt has {longest} tokens, and the limit is {MOST_TOKENS}")
         settings["n_prompts"] = min(settings["n_prompts"], available)
         return run
 
@@ -119,14 +123,14 @@ class Run:
             protocol, self.task.checkpoint.identity, self.method, self.unit, size, self.seed, settings, *tokens
         )
 
-    @exact_float32()
     def find(self, device: str, journal: Journal, report: Callable[[str, int, int], object]) -> Finding:
         if all((prompts.tokens == prompts.donors[:, 0]).all() for prompts in self.prompts):
             raise RecgapError("every discovery prompt equals its donor, so no edge has an effect or a gradient")
         model, objective = self.task.checkpoint.load(device), self.settings["objective"]
         problem = Problem(model, self.prompts, self.unit, self.size, self.seed, objective, journal, report)
         own = {name: value for name, value in self.settings.items() if name not in SHARED_SETTINGS}
-        finding = METHODS[self.method].run(problem, **own)
+        with exact_float32():
+            finding = METHODS[self.method].run(problem, **own)
         if not np.nan_to_num(finding.scores).any():
             raise RecgapError(NO_GRADIENT)
         return replace(finding, scores=finding.scores.astype(np.float32))  # as it is stored

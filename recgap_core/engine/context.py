@@ -24,6 +24,9 @@ class Context:
 
     def select(self, prompts: slice, positions: slice) -> Context:
         rows = prompts if len(self.streams[0]) > 1 else slice(None)
+        whole = list(map(range, self.streams[0].shape[:2]))
+        if [whole[0][rows], whole[1][positions]] == whole:
+            return self
         streams = [stream[rows, positions] for stream in self.streams]
         return Context(streams, [output[:, rows, positions] for output in self.outputs], self.is_run)
 

@@ -5,6 +5,7 @@ source's delta dotted with the gradient at the receiver's input. Autograd works 
 for each receiver is written by hand, into one buffer: autograd's temporaries of that size cost more than the products.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -12,13 +13,17 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from recgap_core.circuits.graph import Sublayer
+from recgap_core.circuits.graph import Graph, Sublayer
 from recgap_core.engine.resampled import Resampled
 from recgap_core.engine.run import zeros
 from recgap_core.models.model import Model
 
 SPARSE_BELOW_DENSITY = 1 / 6
 type Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
+
+# torch says once in a process that sparse tensors are in beta. Spending that here leaves the user's filters alone.
+with warnings.catch_warnings(action="ignore", category=UserWarning):
+    torch.eye(1).to_sparse_csr()
 
 
 class Visited(NamedTuple):
@@ -75,10 +80,8 @@ def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) ->
 class EdgeGates:
     """Runs with a gate on each edge, all in the same memory."""
 
-    def __init__(self, runs: Sequence[Resampled]) -> None:
-        graph, largest = runs[0].graph, max((run.input_delta for run in runs), key=torch.numel)
-        self.sizes = [len(graph.receivers), len(graph.sources), len(graph.sources)]
-        self.memory = zeros(sum(self.sizes) * largest.numel(), largest)
+    def __init__(self, graph: Graph) -> None:
+        self.sizes, self.memory = [len(graph.receivers), len(graph.sources), len(graph.sources)], torch.empty(0)
 
     @torch.no_grad()
     def gradient(
@@ -86,6 +89,8 @@ class EdgeGates:
     ) -> tuple[Float[Tensor, " 1"], Float[Tensor, "receiver source"]]:
         """The loss, and its gradient at the gates that are not 0."""
         shape, products = run.input_delta.shape, torch.zeros_like(gates)
+        if len(self.memory) < sum(self.sizes) * shape.numel():
+            self.memory = zeros(sum(self.sizes) * shape.numel(), run.input_delta)
         tables = self.memory[: sum(self.sizes) * shape.numel()].view(-1, shape.numel())
         # Three tensors, not views of one: autograd would take a write to any for a change to all.
         inputs, deltas, at_deltas = (table.data for table in tables.split(self.sizes))
@@ -121,7 +126,7 @@ class EdgeGates:
         for sublayer, streams, ports, outputs in reversed(tape):
             gradient = at_deltas[sublayer.sources].view(len(outputs), -1, shape[-1])
             if sublayer.is_attention:
-                gradient = gradient @ run.model.W_O[sublayer.layer].mT
+                gradient = gradient @ run.model.W_O[sublayer.layer].to(gradient.dtype).mT
             (gradient,) = torch.autograd.grad(outputs, ports, gradient.view_as(outputs))
             if sublayer.is_attention:
                 gradient = _through_ports(run.model, sublayer, [(streams, ports, gradient)], out=streams)
@@ -154,7 +159,9 @@ def _through_ports(
         along = by_receiver((gradient * (ports - model.b_QKV[layer, :, :, None, None])).sum(dim=-1, keepdim=True))
         along *= -scale.square() / model.config.d_model
         _ = out.addcmul_(along, inputs) if index else torch.mul(along, inputs, out=out)
-    out.flatten(1, 2).baddbmm_(torch.stack(scaled).sum(dim=0).flatten(1, 2), model.W_by_head[layer].flatten(0, 1))
+    total = torch.stack(scaled).sum(dim=0).flatten(1, 2)
+    for port, weights in enumerate(model.W_QKV[layer]):
+        out.flatten(1, 2)[port::3].baddbmm_(total[port::3], weights.to(out.dtype))
     return out
 
 

@@ -1,59 +1,44 @@
-"""Sums table slots into receivers' inputs, as products of a 0/1 matrix with the table."""
+"""Sums table slots into receivers' inputs."""
 
-import warnings
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.engine.plan import STREAM_SLOT, UNREAD, Reads
 
-# A sparse product is bound by memory, a dense one by arithmetic: dense wins once a slot is read this often.
+# Gathering is bound by memory, a product with a 0/1 matrix by arithmetic: that wins once a slot is read this often.
 DENSE_FROM_READS_PER_SLOT = 4
 DENSE_FROM_DENSITY = 1 / 8
 
-# torch says once in a process that sparse tensors are in beta. Spending that here leaves the user's filters alone.
-with warnings.catch_warnings(action="ignore", category=UserWarning):
-    torch.eye(1).to_sparse_csr()
-
 
 class Mixer:
-    """The inputs of one stage's receivers."""
+    """The inputs of one stage, in some groups of rows."""
 
-    def __init__(self, receivers: list[Reads], like: Tensor) -> None:
-        self.sizes = [len(reads) for reads in receivers]
-        reads = np.sort(np.concatenate(receivers))  # the sparse format wants each row's columns in order
+    def __init__(self, groups: list[Reads], like: Tensor) -> None:
+        self.sizes = [len(reads) for reads in groups]
+        reads = np.concatenate(groups)
         reads = np.column_stack([np.full(len(reads), STREAM_SLOT, dtype=reads.dtype), reads])
-        is_read = reads != UNREAD
-        columns = torch.as_tensor(reads[is_read])
-        starts = np.concatenate([[0], is_read.sum(axis=1).cumsum()]).astype(reads.dtype)
-        ones = torch.ones(len(columns), dtype=like.dtype)
-        self.n_slots = int(reads.max(initial=STREAM_SLOT)) + 1
+        rows, columns = np.nonzero(reads != UNREAD)
+        slots, self.n_slots = reads[rows, columns], int(reads.max(initial=STREAM_SLOT)) + 1
+        self.dense, self.bags = None, []
+        if len(slots) / self.n_slots >= max(DENSE_FROM_READS_PER_SLOT, DENSE_FROM_DENSITY * len(reads)):
+            matrix = np.zeros((len(reads), self.n_slots), np.float32)
+            matrix[rows, slots] = 1
+            self.dense = like.new_tensor(matrix)
+            return
+        starts = np.searchsorted(rows, np.arange(len(reads) + 1)).astype(slots.dtype)
+        for first, end in pairwise(np.cumsum([0, *self.sizes])):
+            bag = slots[starts[first] : starts[end]], starts[first:end] - starts[first]
+            self.bags.append([torch.as_tensor(part, device=like.device) for part in bag])
 
-        def matrix(first: int, n_rows: int) -> Tensor:
-            bounds = starts[first : first + n_rows + 1]
-            entries = slice(bounds[0], bounds[-1])
-            rows = torch.as_tensor(bounds - bounds[0])
-            shape = (n_rows, self.n_slots)
-            return torch.sparse_csr_tensor(rows, columns[entries], ones[entries], shape, check_invariants=False)
-
-        dense = len(columns) / self.n_slots >= max(DENSE_FROM_READS_PER_SLOT, DENSE_FROM_DENSITY * len(reads))
-        dense |= not (like.is_cpu or like.is_cuda)  # other devices have no sparse product
-        self.dense = matrix(0, len(reads)).to_dense().to(like.device) if dense else None
-        firsts = np.cumsum([0, *self.sizes[:-1]])
-        self.sparse = [] if dense else [matrix(*rows).to(like.device) for rows in zip(firsts, self.sizes, strict=True)]
-
-    def __call__(
-        self, table: Float[Tensor, "slot prompt pos d_model"]
-    ) -> Iterator[Float[Tensor, "variant prompt pos d_model"]]:
-        """One receiver at a time, so that its input is still in the cache when it is used."""
-        flat = table[: self.n_slots].flatten(1)
+    def __call__(self, table: Float[Tensor, "slot flat"]) -> Iterator[Float[Tensor, "row flat"]]:
+        """One group at a time, so that its input is still in the cache when it is used."""
         if self.dense is not None:
-            yield from (self.dense @ flat).unflatten(1, table.shape[1:]).split(self.sizes)
-        for matrix in self.sparse:
-            out = flat.new_empty(len(matrix), flat.shape[1])
-            if len(matrix):
-                torch.addmm(out, matrix, flat, beta=0, out=out)
-            yield out.unflatten(1, table.shape[1:])
+            yield from (self.dense @ table[: self.n_slots]).split(self.sizes)
+        for slots, starts in self.bags:
+            yield F.embedding_bag(slots, table, starts, mode="sum")

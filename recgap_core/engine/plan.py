@@ -15,6 +15,7 @@ restored, an *undo* slot that takes that source's part of the shift out again.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import compress
 
 import numpy as np
@@ -43,12 +44,6 @@ class Step:
     def n_variants(self) -> int:
         return self.picks.shape[1]
 
-    def early(self) -> Step:
-        """The part to run before the scored positions: all keys and values, but only the early queries or inputs."""
-        picks = self.picks[:, : self.n_early]
-        ports = [self.ports[0][: picks[0].max(initial=-1) + 1], *self.ports[1:]]
-        return Step(self.node, ports, picks, self.first_slot, self.n_early)
-
 
 @dataclass(frozen=True)
 class Plan:
@@ -62,7 +57,8 @@ class Plan:
     n_slots: int
 
 
-def compile_plan(circuits: Sequence[Circuit], resampling: bool) -> Plan:
+@lru_cache(maxsize=4)  # a group of circuits meets each donor and block of prompts in turn
+def compile_plan(circuits: tuple[Circuit, ...], resampling: bool) -> Plan:
     graph = circuits[0].graph
     kept = np.stack([circuit.kept for circuit in circuits])
     restored = np.zeros(kept.shape[:2], dtype=bool)

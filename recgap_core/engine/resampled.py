@@ -59,7 +59,11 @@ class Resampled:
         """Queries, keys and values from each receiver's input. An MLP's port is its input."""
         if not sublayer.is_attention:
             return inputs
-        return self.model.project_each(sublayer.layer, inputs.unflatten(0, (-1, 3)))
+        n, by_port = len(sublayer.nodes), inputs.flatten(1, 2).unflatten(0, (-1, 3)).unbind(1)
+        ports = [
+            self.model.project(sublayer.layer, slice(at * n, (at + 1) * n), rows) for at, rows in enumerate(by_port)
+        ]
+        return torch.stack(ports).unflatten(2, inputs.shape[1:3])
 
     def deltas(
         self, sublayer: Sublayer, ports: Float[Tensor, "... prompt pos width"]
@@ -84,6 +88,6 @@ class Resampled:
         """Put the deltas into their rows of a table, as the residual stream gets them."""
         out = table[sublayer.sources].view(len(deltas), -1, self.model.config.d_model)
         if sublayer.is_attention:
-            torch.bmm(deltas.flatten(1, 2), self.model.W_O[sublayer.layer], out=out)
+            self.model.write_heads(sublayer.layer, slice(None), deltas.flatten(1, 2), out)
         else:
             out.copy_(deltas.flatten(1, 2))

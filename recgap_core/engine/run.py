@@ -17,7 +17,7 @@ from recgap_core.circuits.graph import Graph
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.mixing import Mixer
 from recgap_core.engine.plan import FIRST_UNDO_SLOT, INPUT_SLOT, SHIFT_SLOT, STREAM_SLOT, Plan, Step, compile_plan
-from recgap_core.engine.stages import Pasts, Stage, stages_of
+from recgap_core.engine.stages import Pasts, Stage, stages_of, tiles_whole_layers
 from recgap_core.engine.threads import n_workers_for, side_by_side
 from recgap_core.models.devices import floats_to_use
 from recgap_core.models.model import Model
@@ -25,6 +25,7 @@ from recgap_core.models.model import Model
 TABLE_FLOATS = 2**27  # bounds the table of deltas, and with it the engine's memory
 DENSE_EDGES = 4000  # a larger circuit runs alone, where its mixing can be one dense product
 WORKER_ROWS = 64  # with fewer tokens, a second worker gains less than it costs to read the weights again
+SEGMENTS_FROM_CIRCUITS = 8  # on an accelerator, fewer gain less arithmetic than three times the launches cost
 SHARED, UNSCORED, SCORED = range(3)
 
 
@@ -47,18 +48,20 @@ def run_circuits(
     """
     n_prompts, length = tokens.shape
     context = context.select(slice(None), slice(length))
-    scored_from = length - n_scored if model.config.causal else 0
+    in_segments = model.config.causal and (tokens.is_cpu or len(circuits) >= SEGMENTS_FROM_CIRCUITS)
+    scored_from = length - n_scored if in_segments else 0
     input_deltas = model.embed(tokens) - context.streams[0]
     if intact is None and any(circuit.restored for circuit in circuits):
         intact = record(model, tokens)
     embeddings = [input_deltas, *(run.streams[0] for run in (context, intact) if run)]
-    shared = shared_prefix(*(rows[:, :scored_from] for rows in embeddings))
+    shared = shared_prefix(*(rows[:, :scored_from] for rows in embeddings)) if scored_from else 0
     segments = slice(0, shared), slice(shared, scored_from), slice(scored_from, length)
     slot_floats = _longest(segments) * model.config.d_model
 
     results, table_floats = [], floats_to_use(input_deltas, TABLE_FLOATS)
     for plan in _plans(circuits, context.is_run, most_slots=table_floats // slot_floats):
-        capacity = table_floats // (plan.n_slots * slot_floats)
+        padding = 3 * model.config.n_heads * len(plan.outcome) * tiles_whole_layers(model)
+        capacity = table_floats // ((plan.n_slots + padding) * slot_floats)
         in_flight, n_workers = _batching(model, n_prompts, length, capacity)
         in_flight = min(n_prompts, batch_size or in_flight)
         streams = input_deltas.new_empty(len(plan.logits), n_prompts, n_scored, model.config.d_model)
@@ -79,7 +82,7 @@ def _batching(model: Model, n_prompts: int, length: int, capacity: int) -> tuple
 def _plans(circuits: Sequence[Circuit], resampling: bool, most_slots: int) -> Iterator[Plan]:
     """One plan for all the circuits, or else plans for their halves."""
     if len(circuits) == 1 or all(np.count_nonzero(circuit.kept) <= DENSE_EDGES for circuit in circuits):
-        plan = compile_plan(circuits, resampling)
+        plan = compile_plan(tuple(circuits), resampling)
         if len(circuits) == 1 or plan.n_slots <= most_slots:
             yield plan
             return
@@ -104,14 +107,14 @@ def _execute(
     constants: dict[int, Tensor] = {}  # by segment
 
     def by_segment(steps: list[Step]) -> dict[int, list[Stage]]:
-        early = stages_of(model, [step.early() for step in steps]) if segments[SCORED].start else []
-        stages = {SHARED: early, UNSCORED: early, SCORED: stages_of(model, steps)}
+        early = stages_of(model, steps, is_early=True) if segments[SCORED].start else []
+        stages = {SHARED: early, UNSCORED: early, SCORED: stages_of(model, steps, is_early=False)}
         return {index: stages[index] for index, segment in enumerate(segments) if segment.start < segment.stop}
 
     def run(stages: list[Stage], prompts: slice, segment: int, past: Pasts, memory: Tensor) -> Tensor:
         inputs, replaced = input_deltas[prompts, segments[segment]], context.select(prompts, segments[segment])
         table = memory[: plan.n_slots * inputs.numel()].view(plan.n_slots, *inputs.shape)
-        table[INPUT_SLOT] = inputs
+        table[INPUT_SLOT], flat, stream = inputs, table.flatten(1), table[STREAM_SLOT]
         if segment in constants:
             table[plan.constant_slots] = constants[segment]
         restoring = intact.select(prompts, segments[segment]) if intact and plan.restores else None
@@ -119,20 +122,20 @@ def _execute(
             _write_undo_slots(model, plan.undone, replaced, restoring, table[FIRST_UNDO_SLOT:])
 
         def enter(stage: int) -> None:
-            table[STREAM_SLOT] = replaced.streams[stage]
+            stream.copy_(replaced.streams[stage])
             if restoring:
                 torch.sub(restoring.streams[stage], replaced.streams[stage], out=table[SHIFT_SLOT])
 
         for stage in stages:
             enter(stage.index)
-            stage.run(model, table, replaced.outputs[stage.index], past)
+            stage.run(table, flat, replaced.outputs[stage.index], past)
         enter(-1)
         return table
 
     past: Pasts = {}
     for segment, stages in by_segment(plan.constants).items():
         constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[plan.constant_slots].clone()
-    varying, prefix = by_segment(plan.steps), dict[str, list[Tensor]]()
+    varying, prefix = by_segment(plan.steps), dict[str, Tensor]()
     if SHARED in varying:
         run(varying[SHARED], slice(1), SHARED, prefix, idle_memory[0])
 
@@ -141,7 +144,8 @@ def _execute(
         try:
             if UNSCORED in varying:
                 run(varying[UNSCORED], prompts, UNSCORED, past, memory)
-            return prompts, next(read_logits(run(varying[SCORED], prompts, SCORED, past, memory)))
+            table = run(varying[SCORED], prompts, SCORED, past, memory)
+            return prompts, next(read_logits(table.flatten(1))).unflatten(1, table.shape[1:])
         finally:
             idle_memory.append(memory)
 
@@ -164,7 +168,7 @@ def _write_undo_slots(
             continue
         node = nodes[source - 1]
         change = replaced.outputs[node.stage][node.head or 0] - intact.outputs[node.stage][node.head or 0]
-        slot.copy_(change if node.head is None else change @ model.W_O[node.layer, node.head])
+        slot.copy_(change if node.head is None else model.write_heads(node.layer, node.head, change))
 
 
 def shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:

@@ -6,10 +6,10 @@ while another sums or dispatches.
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import torch
 
+from recgap_core.models.devices import torch_threads
 from recgap_core.models.model import Model
 
 TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two workers gain nothing
@@ -18,16 +18,6 @@ TWO_WORKERS_FROM_WIDTH = 256  # below it, operations are so short that two worke
 def n_workers_for(model: Model, n_batches: int) -> int:
     pays = model.device.type == "cpu" and model.config.d_model >= TWO_WORKERS_FROM_WIDTH
     return 2 if pays and min(n_batches, torch.get_num_threads()) > 1 else 1
-
-
-@contextmanager
-def torch_threads(n_threads: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(n_threads)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 def side_by_side[Batch, Result](

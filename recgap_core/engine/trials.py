@@ -103,7 +103,7 @@ class LiveCircuit:
         if node.head is None:
             return self.run.mlp_deltas(node.stage, node.layer, *ports)
         z = self.run.z_deltas(node.stage, node.layer, slice(node.head, node.head + 1), *ports)
-        return z @ self.run.model.W_O[node.layer, node.head]
+        return self.run.model.write_heads(node.layer, node.head, z)
 
 
 def _sum(stream: Float[Tensor, "1 prompt pos d_model"], deltas: Iterable[Tensor]) -> Tensor:

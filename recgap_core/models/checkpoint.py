@@ -7,14 +7,14 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-import torch
 from tokenizers import Tokenizer
 lazy import huggingface_hub
+lazy import torch
 
-from recgap_core.errors import RecgapError, reason
+from recgap_core.errors import RecgapError, reason, require_known
 from recgap_core.models.config import Config
-from recgap_core.models.devices import exact_float32
-from recgap_core.models.model import Model
+lazy from recgap_core.models.devices import exact_float32
+lazy from recgap_core.models.model import Model
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,13 @@ class Checkpoint:
     def load(self, device: str = "cpu") -> Model:
         return _load(self, ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)
 
-    def in_float64(self) -> Checkpoint:
-        return replace(self, identity=f"{self.identity} in float64", read=lambda: self.read().to(torch.float64))
+    def in_dtype(self, dtype: str) -> Checkpoint:
+        """Its results get keys of their own."""
+        require_known("dtype", dtype, ("float32", "bfloat16", "float64"))
+        converted = replace(
+            self, identity=f"{self.identity} in {dtype}", read=lambda: self.read().to(getattr(torch, dtype))
+        )
+        return self if dtype == "float32" else converted
 
 
 @lru_cache(maxsize=2)

@@ -31,3 +31,13 @@ def floats_to_use(like: torch.Tensor, on_cpu: int) -> int:
         return on_cpu
     cached = torch.cuda.memory_reserved(like.device) - torch.cuda.memory_allocated(like.device)
     return int(SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(like.device)[0] + cached)) // like.element_size()
+
+
+@contextmanager
+def torch_threads(n_threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(n_threads)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -9,17 +9,20 @@ from jaxtyping import Float
 from torch import Tensor
 
 CACHED_FLOATS = 2**17  # several passes over this many stay in the cores' own caches
+SHORT_KEYS = 64
 GELU_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
 def gelu_tanh(x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
     """GPT-2's GELU, through (1 + tanh u) / 2 = sigmoid 2u: torch's tanh is far slower. May overwrite `x`."""
+    if not x.is_cpu:
+        return F.gelu(x, approximate="tanh")
     slope = x.new_full((), GELU_SLOPE)
 
     def gate(x: Tensor) -> Tensor:
         return torch.addcmul(slope, x, x, value=0.044715 * GELU_SLOPE).mul_(x).sigmoid_()
 
-    if x.requires_grad or not x.is_cpu:
+    if x.requires_grad:
         return x * gate(x)
     for part in x.view(-1).split(CACHED_FLOATS):
         part *= gate(part)
@@ -42,19 +45,34 @@ def attend(
     value: Float[Tensor, "*batch key d_head"],
     causal: bool,
 ) -> Float[Tensor, "*batch query d_head"]:
-    """Scaled dot-product attention, the queries being the last positions. On short prompts it beats torch's own."""
+    """Scaled dot-product attention, the queries being the last positions.
+
+    Written out, it is fastest on a CPU's short prompts. torch's own needs no memory for heads × length².
+    """
+    n_keys, n_queries = key.shape[-2], query.shape[-2]
+    if n_keys > SHORT_KEYS or not key.is_cpu:
+        batch, is_square = (
+            torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2]),
+            n_queries == n_keys,
+        )
+        ports = [port if port.shape[:-2] == batch else port.expand(*batch, -1, -1) for port in (query, key, value)]
+        seen = (
+            None
+            if is_square or not causal
+            else key.new_ones(n_queries, n_keys, dtype=torch.bool).tril_(n_keys - n_queries)
+        )
+        return F.scaled_dot_product_attention(ports[0], ports[1], ports[2], seen, is_causal=causal and is_square)
     scores = key @ (query * query.shape[-1] ** -0.5).mT
-    n_keys, n_queries = scores.shape[-2:]
     if causal and n_queries > 1:
         scores += scores.new_full((n_keys, n_queries), -math.inf).tril_(n_queries - n_keys - 1)
     return scores.softmax(-2).mT @ value
 
 
 def after(
-    before: Float[Tensor, "#variant #prompt past d_head"], now: Float[Tensor, "variant prompt pos d_head"]
-) -> Float[Tensor, "variant prompt past+pos d_head"]:
+    before: Float[Tensor, "*#batch past d_head"], now: Float[Tensor, "*batch pos d_head"]
+) -> Float[Tensor, "*batch past+pos d_head"]:
     """Keys or values, with those of the earlier positions in front."""
-    return torch.cat([before.expand(*now.shape[:2], -1, -1), now], dim=2)
+    return torch.cat([before.expand(*now.shape[:-2], -1, -1), now], dim=-2)
 
 
 def rotate(x: Float[Tensor, "*batch pos d_head"], angles: Float[Tensor, "pos n"]) -> Float[Tensor, "*batch pos d_head"]:

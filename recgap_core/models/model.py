@@ -1,7 +1,7 @@
 """A transformer as plain tensors, with the arithmetic of its blocks."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,18 +12,12 @@ from torch import Tensor
 
 from recgap_core.models.config import Config
 from recgap_core.models.kernels import ACTIVATIONS, after, attend, rotate
+from recgap_core.models.products import Affine
 
-VOCAB_TILE = 3072
+VOCAB_TILE = 3072  # on a CPU
+BLOCK_MATRICES = ("W_QKV", "W_O", "W_in", "W_out")
+type Index = int | slice | Int[Tensor, " chosen"]
 type Past = Float[Tensor, "2 #head #prompt past d_head"]  # keys and values
-
-
-@dataclass(frozen=True, eq=False)
-class Affine:
-    weight: Float[Tensor, "out in"]
-    bias: Float[Tensor, " out"]
-
-    def __call__(self, x: Float[Tensor, "row in"]) -> Float[Tensor, "row out"]:
-        return F.linear(x, self.weight, self.bias)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,48 +41,15 @@ class Model:
     b_U: Float[Tensor, " vocab_out"]
     rotary: Float[Tensor, " frequency"] = field(default_factory=lambda: torch.empty(0))
 
-    @classmethod
-    def from_lens(cls, config: Config, state: Mapping[str, Tensor]) -> Model:
-        """From processed weights under TransformerLens's names."""
-
-        def layers(name: str) -> list[Tensor]:
-            return [state[f"blocks.{layer}.{name}"] for layer in range(config.n_layers)]
-
-        def ports(name: str) -> list[Tensor]:
-            return [torch.stack(qkv) for qkv in zip(*(layers(f"attn.{name}_{port}") for port in "QKV"), strict=True)]
-
-        def mlp(name: str) -> Tensor:
-            return (
-                torch.stack([weight.t() for weight in layers(f"mlp.{name}")]) if config.activation else torch.empty(0)
-            )
-
-        def mlp_in(name: str) -> Tensor:
-            return torch.cat([mlp(f"{name}_gate"), mlp(f"{name}_in")], dim=1) if config.gated else mlp(f"{name}_in")
-
-        with torch.no_grad():
-            return cls(
-                config,
-                W_E=state["embed.W_E"].detach(),
-                W_pos=state.get("pos_embed.W_pos", torch.empty(0)).detach(),
-                W_QKV=torch.stack([weight.mT for weight in ports("W")]),
-                b_QKV=torch.stack(ports("b")),
-                W_O=torch.stack(layers("attn.W_O")),
-                b_O=torch.stack(layers("attn.b_O")),
-                W_in=mlp_in("W"),
-                b_in=mlp_in("b"),
-                W_out=mlp("W_out"),
-                b_out=mlp("b_out"),
-                W_U=state["unembed.W_U"].detach().T.contiguous(),
-                b_U=state["unembed.b_U"].detach(),
-            )
-
     def weights(self) -> dict[str, Tensor]:
         return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
 
     def to(self, target: torch.device | torch.dtype | str) -> Model:
+        """In bfloat16, only the blocks' matrices are narrowed. Streams and scores stay in float32."""
         if target is torch.float64 and self.device.type == "mps":  # which has no float64
             return self.to("cpu").to(target)
-        return Model(self.config, **{name: weight.to(target) for name, weight in self.weights().items()})
+        names = BLOCK_MATRICES if target is torch.bfloat16 else self.weights()
+        return replace(self, **{name: getattr(self, name).to(target) for name in names})
 
     @property
     def device(self) -> torch.device:
@@ -130,27 +91,35 @@ class Model:
     def normalize(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         return stream if self.config.norm_eps is None else stream * self.norm_scale(stream)
 
+    def project(
+        self, layer: int, ports: Index, streams: Float[Tensor, "*port row d_model"]
+    ) -> Float[Tensor, "*port row d_head"]:
+        """Each port from a stream of its own. Ports count through all queries, then keys, then values."""
+        weights, biases = self._ports[layer]
+        products = streams @ weights[ports].to(streams.dtype).mT
+        if self.config.norm_eps is None:
+            return products.add_(biases[ports])
+        # Scaling after the product touches d_head numbers a row, not d_model.
+        return torch.addcmul(biases[ports], products, self.norm_scale(streams))
+
     def project_port(
         self, layer: int, port: int, head: int, stream: Float[Tensor, "*batch d_model"]
     ) -> Float[Tensor, "*batch d_head"]:
         """One head's queries, keys or values (port 0, 1 or 2)."""
-        return self._project(stream, self.W_QKV[layer, port, head], self.b_QKV[layer, port, head])
-
-    def project_each(
-        self, layer: int, streams: Float[Tensor, "head 3 prompt pos d_model"]
-    ) -> Float[Tensor, "3 head prompt pos d_head"]:
-        """A layer's queries, keys and values, when each port reads a stream of its own."""
-        flat = self._project(
-            streams.flatten(2, 3), self.W_by_head[layer], self.b_QKV[layer].transpose(0, 1)[:, :, None]
-        )
-        return flat.unflatten(2, streams.shape[2:4]).transpose(0, 1)
+        return self.project(layer, port * self.config.n_heads + head, stream)
 
     def project_all(
         self, layer: int, stream: Float[Tensor, "prompt pos d_model"]
     ) -> Float[Tensor, "3 head prompt pos d_head"]:
         """A layer's queries, keys and values, when all its ports read the same stream."""
-        flat = F.linear(self.normalize(stream), self.W_QKV[layer].flatten(0, 2), self.b_QKV[layer].flatten())
+        flat = self._attention_maps[layer][0](self.normalize(stream))
         return flat.unflatten(-1, self.b_QKV.shape[1:]).permute(2, 3, 0, 1, 4)
+
+    def write_heads(
+        self, layer: int, heads: Index, z: Float[Tensor, "*head row d_head"], out: Tensor | None = None
+    ) -> Float[Tensor, "*head row d_model"]:
+        """What each head adds to the stream."""
+        return torch.matmul(z, self.W_O[layer][heads].to(z.dtype), out=out)
 
     def attend(
         self,
@@ -168,7 +137,7 @@ class Model:
         return attend(query, key, value, self.config.causal)
 
     def sum_heads(self, layer: int, z: Float[Tensor, "head prompt pos d_head"]) -> Float[Tensor, "prompt pos d_model"]:
-        return z.permute(1, 2, 0, 3).flatten(2) @ self.W_O[layer].flatten(0, 1)
+        return self._attention_maps[layer][1](z.permute(1, 2, 0, 3).flatten(2))
 
     def mlp(self, layer: int, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         expand, contract = self._mlp_maps[layer]
@@ -179,35 +148,30 @@ class Model:
         return contract(activate(hidden)).view(stream.shape)
 
     def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
-        return F.linear(self.normalize(stream), self.W_U, self.b_U)
+        return self.unembed(self.normalize(stream))
+
+    def unembed(self, rows: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
+        return torch.cat([tile(rows) for tile in self.vocabulary_tiles], dim=-1)
 
     @cached_property
     def vocabulary_tiles(self) -> list[Affine]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
-        return list(map(Affine, self.W_U.split(VOCAB_TILE), self.b_U.split(VOCAB_TILE), strict=True))
+        size = VOCAB_TILE if self.W_U.is_cpu else len(self.W_U)
+        return list(map(Affine, self.W_U.split(size), self.b_U.split(size), strict=True))
 
     @cached_property
-    def W_by_head(self) -> Float[Tensor, "layer head 3 d_head d_model"]:
-        """In the order of the graph's receivers, so that a batched product copies neither side."""
-        return self.W_QKV.transpose(1, 2).contiguous()
+    def _ports(self) -> list[tuple[Float[Tensor, "port d_head d_model"], Float[Tensor, "port 1 d_head"]]]:
+        return list(zip(self.W_QKV.flatten(1, 2), self.b_QKV.flatten(1, 2)[:, :, None], strict=True))
+
+    @cached_property
+    def _attention_maps(self) -> list[tuple[Affine, Affine]]:
+        layers = zip(self.W_QKV, self.b_QKV, self.W_O, strict=True)
+        return [(Affine(qkv.flatten(0, 2), bias.flatten()), Affine(out.flatten(0, 1).T)) for qkv, bias, out in layers]
 
     @cached_property
     def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
-        return list(
-            zip(
-                map(Affine, self.W_in, self.b_in, strict=True),
-                map(Affine, self.W_out, self.b_out, strict=True),
-                strict=True,
-            )
-        )
-
-    def _project(
-        self, stream: Float[Tensor, "*batch d_model"], weight: Float[Tensor, "... d_head d_model"], bias: Tensor
-    ) -> Float[Tensor, "*batch d_head"]:
-        if self.config.norm_eps is None:
-            return (stream @ weight.mT).add_(bias)
-        # Scaling after the product touches d_head numbers a row, not d_model.
-        return torch.addcmul(bias, stream @ weight.mT, self.norm_scale(stream))
+        layers = zip(self.W_in, self.b_in, self.W_out, self.b_out, strict=True)
+        return [(Affine(W_in, b_in), Affine(W_out, b_out)) for W_in, b_in, W_out, b_out in layers]
 
     def norm_scale(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch 1"]:
         norm = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)

@@ -1,6 +1,5 @@
-"""Language models by name, by folder or already loaded, each checked against its own forward pass."""
+"""Language models by name, by folder or already loaded."""
 
-import gc
 import hashlib
 import json
 from collections.abc import Callable, Mapping
@@ -9,31 +8,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-import xxhash
-from jaxtyping import Float, Int
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
-from torch import Tensor
-lazy from transformer_lens.model_bridge import TransformerBridge
-lazy from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
-lazy from transformers.utils import logging
+lazy import torch
 
 from recgap_core.errors import RecgapError, reason
-from recgap_core.files import atomic, cache_dir, resolved
+from recgap_core.files import remembered_sha256, resolved
 from recgap_core.models.architectures import config_of
 from recgap_core.models.checkpoint import Checkpoint, fetch, plain_tokenizer, read_settings, read_tokenizer
 from recgap_core.models.config import Config
-from recgap_core.models.devices import exact_float32
-from recgap_core.models.model import Model
-from recgap_core.models.saved import load_model, save_model
-from recgap_core.stable import digest, file_sha256, random_stream
-lazy from recgap_core.models.lens import from_bridge
+from recgap_core.stable import digest
+lazy from recgap_core.models.conversion import checked_model, read_converted
+lazy from recgap_core.models.layouts import from_lens
+lazy from recgap_core.models.model import Model
 
-CONVERSION = 2  # raise it whenever `Model`'s layout or the processing changes
+CONVERSION = 3  # raise it whenever `Model`'s layout or the processing changes
 ALIASES = {"gpt2": "openai-community/gpt2"}
-PROBE_TOKENS = 16
-LARGEST_ERROR = 0.01  # in a logit on the probe, as a share of the logits' standard deviation
 
 
 @dataclass(frozen=True)
@@ -50,14 +40,27 @@ def open_model(model: str | Path | Any) -> LanguageModel:
 
 def _open_files(name: str) -> LanguageModel:
     source: str | Path = ALIASES.get(name) or (resolved(name) if resolved(name).is_dir() or name[:1] in "~/." else name)
-    settings = read_settings(fetch(source, "config.json"), required=["model_type"])
-    config, weights, spelled = config_of(name, settings), _weight_files(source), json.dumps(settings, sort_keys=True)
+    settings = read_settings(path := fetch(source, "config.json"), required=["model_type"])
+    # The hub has just said that this folder is current, so it need not be asked about the files that are there.
+    local = (
+        path.parent
+        if all((path.parent / name).exists() for name in ("model.safetensors", "tokenizer.json"))
+        else source
+    )
+    config, weights, spelled = config_of(name, settings), _weight_files(local), json.dumps(settings, sort_keys=True)
     meaning = _gpt2_meaning(config, settings, weights) if settings["model_type"] == "gpt2" else [spelled]
-    tokenizer, identity = read_tokenizer(fetch(source, "tokenizer.json")), digest(*map(file_sha256, weights), *meaning)
+    tokenizer, identity = (
+        read_tokenizer(fetch(local, "tokenizer.json")),
+        digest(*map(remembered_sha256, weights), *meaning),
+    )
     read = partial(_read, name, weights[0].parent, config, digest(identity, spelled, CONVERSION))
     return LanguageModel(
         Checkpoint(name, identity, config, read), tokenizer, partial(_bos, source, tokenizer, settings)
     )
+
+
+def _read(*arguments: Any) -> Model:
+    return read_converted(*arguments)  # naming it sooner would load torch for a job that is fully stored
 
 
 def _gpt2_meaning(config: Config, settings: Mapping[str, Any], weights: list[Path]) -> list[Any]:
@@ -109,7 +112,12 @@ def _open_bridge(bridge: Any) -> LanguageModel:
     modes = {module: module.training for module in bridge.modules()}
     try:
         bridge.eval()
-        model = _checked(name, config, lambda: bridge, lambda tokens: bridge(tokens.to(bridge.cfg.device)))
+        model = checked_model(
+            name,
+            config,
+            lambda: from_lens(config, bridge.tl_parameters(), bridge.original_model),
+            lambda tokens: bridge(tokens.to(bridge.cfg.device)),
+        )
     finally:
         for module, training in modes.items():
             module.training = training
@@ -119,60 +127,3 @@ def _open_bridge(bridge: Any) -> LanguageModel:
     tokenizer = plain_tokenizer(Tokenizer.from_str(bridge.tokenizer.backend_tokenizer.to_str()))
     bos = settings.get("bos_token_id") if bridge.tokenizer.bos_token_id is None else bridge.tokenizer.bos_token_id
     return LanguageModel(checkpoint, tokenizer, lambda: None if bos is None else (bos,))
-
-
-def _read(name: str, folder: Path, config: Config, key: str) -> Model:
-    """Converting is slow, so it is done once and kept. A file that has changed since is made again."""
-    converted = cache_dir() / "models" / f"{key}.safetensors"
-    checksum = converted.with_suffix(".xxh3")
-    if not (converted.exists() and checksum.exists() and checksum.read_bytes() == _checksum(converted)):
-        save_model(_convert(name, folder, config), converted)
-        gc.collect()  # the bridge holds cycles
-        with atomic(checksum) as scratch:
-            scratch.write_bytes(_checksum(converted))
-    return load_model(converted)
-
-
-def _checksum(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest().encode()
-
-
-def _convert(name: str, folder: Path, config: Config) -> Model:
-    logging.disable_progress_bar()
-    try:
-        original, report = AutoModelForCausalLM.from_pretrained(
-            folder, use_safetensors=True, dtype="float32", attn_implementation="eager", output_loading_info=True
-        )
-    except (OSError, RuntimeError, SafetensorError) as error:
-        raise RecgapError(f"cannot read the model in {folder}: {reason(error)}") from error
-    if report["missing_keys"]:  # transformers would fill them at random
-        raise RecgapError(f"the model in {folder} lacks the weight {min(report['missing_keys'])}")
-    for path, module in original.named_modules():
-        if path.endswith("query_key_value") and module.bias is None:  # TransformerLens assumes that GPT-NeoX has one
-            module.bias = torch.nn.Parameter(torch.zeros(module.out_features))
-    tokenizer = PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), eos_token="<|endoftext|>")
-    boot = partial(
-        TransformerBridge.boot_transformers, str(folder), hf_model=original, tokenizer=tokenizer, device="cpu"
-    )
-    return _checked(name, config, boot, lambda tokens: original(tokens).logits)
-
-
-@exact_float32()
-def _checked(
-    name: str,
-    config: Config,
-    boot: Callable[[], Any],
-    own_logits: Callable[[Int[Tensor, "1 pos"]], Float[Tensor, "1 pos vocab"]],
-) -> Model:
-    """The converted model, if it gives the model's own logits. Those come first, since a bridge rewires the model."""
-    probe = torch.tensor(random_stream("probe").randint(100, size=(1, min(PROBE_TOKENS, config.n_ctx))))
-    expected = own_logits(probe).float().cpu().log_softmax(dim=2)
-    model = from_bridge(config, boot())
-    error = (model.logits(model.forward(probe)).log_softmax(dim=2) - expected).abs().max() / expected.std(dim=2).mean()
-    if not error <= LARGEST_ERROR:
-        raise RecgapError(
-            f"recgap's forward pass of the model {name!r} differs from its own, by {error:.2g} standard deviations "
-            "in a logit; it has a feature that the engine lacks, or hooks that change its output"
-        )
-    return model

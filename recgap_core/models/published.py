@@ -3,15 +3,15 @@
 from functools import partial
 from pathlib import Path
 
-import torch
 from tokenizers import Tokenizer
+lazy import torch
 
 from recgap_core.errors import RecgapError, reason
 from recgap_core.models.checkpoint import Checkpoint, fetch, read_settings, read_tokenizer
 from recgap_core.models.config import Config
-from recgap_core.models.model import Model
 from recgap_core.stable import digest, file_sha256
-lazy from recgap_core.models.lens import processed
+lazy from recgap_core.models.layouts import from_lens
+lazy from recgap_core.models.model import Model
 
 INTERPBENCH = "cybershiptrooper/InterpBench"
 ATTN_ONLY = "NeelNanda/Attn_Only_4L512W_C4_Code"
@@ -59,7 +59,6 @@ def _read(path: Path, config: Config) -> Model:
         n_layers = len({name.split(".")[1] for name in state if name.startswith("blocks.")})
         if (n_layers, n_heads, d_model) != (config.n_layers, config.n_heads, config.d_model):
             raise ValueError(f"it has {n_layers} layers, {n_heads} heads and width {d_model}")
-        state.setdefault("unembed.b_U", torch.zeros(state["unembed.W_U"].shape[1]))
-        return processed(config, state)
+        return from_lens(config, state)
     except (AttributeError, KeyError, RuntimeError, ValueError) as error:
         raise RecgapError(f"{path} is not in the published layout: {reason(error)}") from error

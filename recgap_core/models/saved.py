@@ -6,13 +6,13 @@ from functools import partial
 from pathlib import Path
 
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+lazy from safetensors.torch import load_file, save_file
 
 from recgap_core.files import atomic
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.models.config import Config
-from recgap_core.models.model import Model
 from recgap_core.stable import digest, file_sha256
+lazy from recgap_core.models.model import Model
 
 REPLICAS = Path(__file__).parent / "replicas"
 
@@ -33,5 +33,5 @@ def save_model(model: Model, path: Path) -> None:
 
 
 def _config(path: Path) -> Config:
-    with safe_open(path, framework="pt") as file:
+    with safe_open(path, framework="numpy") as file:
         return Config(**json.loads(file.metadata()["config"]))

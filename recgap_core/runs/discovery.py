@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tqdm import tqdm
 
-from recgap_core.discovery.problem import Finding, Journal
+from recgap_core.discovery.finding import Finding, Journal
 from recgap_core.discovery.run import Discovery, Run
 from recgap_core.runs.runner import Progress, Runner, Work
 from recgap_core.runs.store import Record, Store

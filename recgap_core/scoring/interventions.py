@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from recgap_core.errors import RecgapError
-from recgap_core.models.model import Model
 from recgap_core.tasks.prompts import Prompts, Tokens
 from recgap_core.tasks.task import Task
 lazy from recgap_core.engine import context
+lazy from recgap_core.models.model import Model
 
 
 @dataclass(frozen=True)

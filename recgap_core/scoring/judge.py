@@ -1,5 +1,6 @@
 """What the metrics read from a run, and from the intact model. A row is one scored position of one prompt."""
 
+import math
 from functools import cached_property
 
 import torch
@@ -21,7 +22,8 @@ class Judge:
         if self.answers:
             self.answer_tokens = model.place(self.answers.tokens).flatten(0, 1)
             self.answer_weights = F.embedding(self.answer_tokens, model.W_U)
-            self.correct = model.place(self.answers.correct).flatten(0, 1)
+            correct = model.place(self.answers.correct).flatten(0, 1)
+            self.sides = correct, ~correct
 
     @cached_property
     @torch.no_grad()
@@ -38,17 +40,6 @@ class Judge:
         """The mean of the unembedding's rows under the intact distribution."""
         return self.model.logits(self.stream.flatten(0, 1)).softmax(dim=1) @ self.model.W_U
 
-    @cached_property
-    def is_right(self) -> Bool[Tensor, "row 1"]:
-        return self.correct.gather(1, self.intact.answer_logits[0].argmax(dim=1, keepdim=True))
-
-    @cached_property
-    def wanted(self) -> Bool[Tensor, "row answer"]:
-        """The top answers that Q accepts: the model's, or with several right ones, any on the side of the model's."""
-        if self.answers and self.answers.pooled:
-            return self.correct if self.answers.q_is_accuracy else self.correct == self.is_right
-        return F.one_hot(self.intact.answer_logits[0].argmax(dim=1), self.correct.shape[1]).bool()
-
 
 class Readout:
     """Some circuits' outputs. Each part is computed when a metric first asks for it."""
@@ -63,11 +54,21 @@ class Readout:
         return torch.baddbmm(bias, self.judge.answer_weights, self.rows.permute(1, 2, 0)).permute(2, 0, 1)
 
     @cached_property
+    def strongest(self) -> list[Float[Tensor, "circuit row"]]:
+        """The highest logit of a right answer, and of a wrong one."""
+        logits = self.answer_logits.permute(1, 2, 0)  # as they lie in memory
+        return [torch.where(side[..., None], logits, -math.inf).amax(dim=1).T for side in self.judge.sides]
+
+    @cached_property
+    def is_right(self) -> Bool[Tensor, "circuit row"]:
+        return torch.ge(*self.strongest)
+
+    @cached_property
     def log_total(self) -> Float[Tensor, "circuit row"]:
         """The logsumexp over the whole vocabulary, tile by tile."""
         model, rows, tiles = self.model, self.rows.flatten(0, 1), self.model.vocabulary_tiles
         if rows.requires_grad:
-            totals = F.linear(rows, model.W_U, model.b_U).logsumexp(dim=1)
+            totals = model.unembed(rows).logsumexp(dim=1)
         elif len(tiles) == 1:  # few classes: torch reduces far faster across rows than along short ones
             totals = _logsumexp_(torch.addmm(model.b_U[:, None], model.W_U, rows.T), dim=0)
         else:
@@ -78,7 +79,7 @@ class Readout:
     @cached_property
     def top_token(self) -> Int[Tensor, "circuit row"]:
         parts = self.rows.flatten(0, 1).split(ROW_TILE)
-        tops = [F.linear(part, self.model.W_U, self.model.b_U).argmax(dim=1) for part in parts]
+        tops = [self.model.unembed(part).argmax(dim=1) for part in parts]
         return torch.cat(tops).view(self.rows.shape[:2])
 
     def broken(self) -> Bool[Tensor, "circuit prompt"]:

@@ -32,30 +32,32 @@ def kl(run: Readout) -> ByRow:
 
 
 def logit_difference(run: Readout) -> ByRow:
-    return _right_less_wrong(run, lambda: run.answer_logits, average=True)
+    """Several right answers pool each side. A single one stands against the strongest wrong one."""
+    if not run.judge.answers:
+        return run.rows.new_full(run.rows.shape[:2], math.nan)
+    if run.judge.answers.pooled:
+        return torch.sub(*((run.answer_logits * side).sum(dim=2) / side.sum(dim=1) for side in run.judge.sides))
+    return torch.sub(*run.strongest)
 
 
 def probability_difference(run: Readout) -> ByRow:
-    return _right_less_wrong(run, lambda: (run.answer_logits - run.log_total[..., None]).exp(), average=False)
+    if not run.judge.answers:
+        return logit_difference(run)
+    if run.judge.answers.pooled:
+        probabilities = (run.answer_logits - run.log_total[..., None]).exp()
+        return torch.sub(*((probabilities * side).sum(dim=2) for side in run.judge.sides))
+    return torch.sub(*((logits - run.log_total).exp() for logits in run.strongest))
 
 
 def agreement(run: Readout) -> ByRow:
-    """Q, as 1 or 0."""
-    if not run.judge.answers:
-        return run.top_token == run.judge.intact.top_token
-    return run.answer_logits.masked_fill(~run.judge.wanted, -math.inf).amax(dim=2) == run.answer_logits.amax(dim=2)
-
-
-def _right_less_wrong(
-    run: Readout, of_answers: Callable[[], Float[Tensor, "circuit row answer"]], average: bool
-) -> ByRow:
-    """Several right answers pool each side. A single one stands against the strongest wrong one."""
-    if not (answers := run.judge.answers):
-        return run.rows.new_full(run.rows.shape[:2], math.nan)
-    values, sides = of_answers(), (run.judge.correct, ~run.judge.correct)
+    """Q: whether the top choice is the model's. With several right answers, whether it is as right or as wrong."""
+    answers, intact = run.judge.answers, run.judge.intact
+    if not answers:
+        return run.top_token == intact.top_token
     if answers.pooled:
-        return torch.sub(*((values * side).sum(dim=2) / (side.sum(dim=1) if average else 1) for side in sides))
-    return torch.sub(*(values.masked_fill(~side, -math.inf).amax(dim=2) for side in sides))
+        return run.is_right if answers.q_is_accuracy else run.is_right == intact.is_right
+    chosen = intact.answer_logits.argmax(dim=2, keepdim=True).expand(len(run.rows), -1, -1)
+    return run.answer_logits.gather(2, chosen)[..., 0] == torch.maximum(*run.strongest)
 
 
 METRICS = {

@@ -73,13 +73,13 @@ class Scorer:
                 f"{job.intervention} on {self.task.quote(prompts[prompt:])}; check the model's weights"
             )
         if prompts.answers:
-            self._is_right[prompts.key] = warm.judge.is_right
+            self._is_right[prompts.key] = warm.judge.intact.is_right
         return values.cpu().numpy()
 
     @exact_float32()
     def is_right(self, prompts: Prompts) -> Bool[np.ndarray, " row"]:
         known = self._is_right.get(prompts.key)
-        return (Judge(self.model, prompts).is_right if known is None else known)[:, 0].cpu().numpy()
+        return (Judge(self.model, prompts).intact.is_right if known is None else known)[0].cpu().numpy()
 
     def context(self, job: Job) -> Context:
         if job.intervention in self._shared_contexts:

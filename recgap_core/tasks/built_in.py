@@ -1,7 +1,7 @@
 """The built-in tasks, by name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -25,12 +25,16 @@ for _name, _build in {"docstring": docstring_task, **{f"interpbench-{n}": interp
     TASKS |= {_name: BuiltIn(_build), f"{_name}-replica": BuiltIn(partial(_build, is_replica=True), replica_of=_name)}
 
 
-def load_task(name: str, *, n_prompts: int = 100, weights_dir: str | Path | None = None) -> Task:
+def load_task(
+    name: str, *, n_prompts: int = 100, weights_dir: str | Path | None = None, dtype: str = "float32"
+) -> Task:
     """A built-in task, with `n_prompts` in each split.
 
-    `weights_dir` is a folder with the published Docstring or InterpBench files, to use in place of the hub.
+    `weights_dir` is a folder with the published Docstring or InterpBench files, to use in place of the hub. `dtype`
+    is as for `task_from_prompts`.
     """
     require_known("task", name, TASKS)
-    return TASKS[name].build(
+    task = TASKS[name].build(
         name, require_count("n_prompts", n_prompts), resolved(weights_dir) if weights_dir else None
     )
+    return replace(task, checkpoint=task.checkpoint.in_dtype(dtype))

@@ -32,12 +32,14 @@ def task_from_prompts(
     bos: bool = True,
     exact_text: bool = False,
     columns: str | Chosen | None = None,
+    dtype: str = "float32",
 ) -> Task:
     """A task from a model (a hub name, a folder or a `TransformerBridge`) and prompts (a file or a DataFrame).
 
     Exactly one BOS is prepended, unless `bos` is false. `exact_text` accepts what is usually a slip: a prompt that
     ends in a space or looks like a list, an answer that continues the prompt's last word, or very unlikely token ids.
-    `columns` says which column plays which role, as in `{"clean": "question", "corrupted": None}`.
+    `columns` says which column plays which role, as in `{"clean": "question", "corrupted": None}`. With the `dtype`
+    "bfloat16", the blocks' matrices take half the memory, and scores are coarser.
     """
     path = resolved(prompts) if isinstance(prompts, str | os.PathLike) else None
     name, chosen = path.name if path else "prompts", chosen_columns(columns)
@@ -54,7 +56,7 @@ def task_from_prompts(
             refuse_foreign_ids(opened, examples, *given_as_ids)
     note(reading := f"{name}: {len(examples):,} prompts{' with drawn donors' * ('corrupted' not in read.used)}; {read}")
     decode = decoder(opened.tokenizer)
-    return Task(name, opened.checkpoint, splits, None, decode, decode, path=path, reading=reading)
+    return Task(name, opened.checkpoint.in_dtype(dtype), splits, None, decode, decode, path=path, reading=reading)
 
 
 def _split(examples: list[Example]) -> dict[str, list[Prompts]]:

@@ -16,9 +16,9 @@ from recgap_core.circuits.graph import Graph
 from recgap_core.errors import RecgapError
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.models.config import Config
-from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.prompts import Answers, Prompts
+lazy from recgap_core.models.model import Model
 
 SPLITS = ("validation", "test", "bank", "discovery")
 N_DONORS = 3

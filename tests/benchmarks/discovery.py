@@ -104,7 +104,7 @@ def main():
     run, loss = gated.prepare(gated.prompts[0])
     ours = {
         "eap": eap(replace(gated, objective="ld")).scores,
-        "gated": -EdgeGates([run]).gradient(run, gates, loss)[1][graph.legal].numpy() / EDGE_SP_PROMPTS,
+        "gated": -EdgeGates(graph).gradient(run, gates, loss)[1][graph.legal].numpy() / EDGE_SP_PROMPTS,
     }
     request = {
         "config": None,

@@ -24,7 +24,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import recgap_core as recgap
 from recgap_book.panel import REPLICA_PANEL
 from recgap_core.engine.run import run_circuits
-from recgap_core.engine.threads import torch_threads
+from recgap_core.models.devices import torch_threads
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
@@ -133,7 +133,7 @@ def checked_difference(python, task, circuits, intervention, reply):
     difference = gap = (prepared_run(task, circuits, intervention)() - reply["log_probs"]).abs().max().item()
     if difference >= TOLERANCE and task.checkpoint.name != "gpt2":
         # A model without norms can reach logits in the thousands, where float32 itself is coarser than the tolerance.
-        precise = replace(task, checkpoint=task.checkpoint.in_float64())
+        precise = replace(task, checkpoint=task.checkpoint.in_dtype("float64"))
         (reply,) = ask_peer(python, precise, [trial_of(circuits, intervention)])
         gap = (prepared_run(precise, circuits, intervention)() - reply["log_probs"]).abs().max().item()
     return {"largest_difference": difference, "agrees": gap < TOLERANCE}

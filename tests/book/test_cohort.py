@@ -17,7 +17,7 @@ from recgap_book.cohort import (
     select,
     with_any_level,
 )
-from recgap_book.panel import PANEL, REPLICA_PANEL, suite
+from recgap_book.panel import PANEL, PAPER_INTERVENTIONS, REPLICA_PANEL, suite
 from recgap_book.settings import PROFILES, Settings, with_shipped
 from recgap_core.ranking.restoration import Case
 from recgap_core.runs.runner import Runner
@@ -59,8 +59,11 @@ def test_persistent_pairs_are_those_that_the_api_misranks_on_both_splits(tmp_pat
     task = recgap.load_task("interpbench-97-replica")
     settings = Settings((task.name,), PROFILES["paper"], "", Runner.of(with_shipped(tmp_path), "cpu"))
     table = persistent_pairs(task, settings).query("method == 'eap'")
-    circuits = [task.reference, *(recgap.discover(task, "eap", seed=seed, **settings.options) for seed in range(10))]
-    scores = recgap.score(circuits, task, **settings.options)
+    circuits = [
+        task.reference,
+        *(recgap.discover(task, "eap", seed=seed, store=settings.runner.store) for seed in range(10)),
+    ]
+    scores = recgap.score(circuits, task, store=settings.runner.store)
     first, second = (recgap.pairs(scores, split=split) for split in ("validation", "test"))
     expected = first[first["misranked"] & second["misranked"]].query("metric == 'kl' and delta_q >= 0.5")
     columns = ["intervention", "better", "worse"]
@@ -92,7 +95,7 @@ def test_a_lead_pairs_cases_by_number_and_copies_of_a_case_add_no_certainty():
     def cohort(copies):
         flips = {"intact": [1, 1, 1, 0, 1, 1] * 2, "rightly-ranked": [0, 1, 0, 0, 1] * 2}
         rows = [
-            (arm, f"{case}-{copy}", "Any", f"task {case // 3}", INTERVENTIONS[case % 3], bool(flip))
+            (arm, f"{case}-{copy}", "Any", f"task {case // 3}", PAPER_INTERVENTIONS[case % 3], bool(flip))
             for arm, marks in flips.items()
             for case, flip in enumerate(marks)
             for copy in range(copies)

@@ -22,7 +22,7 @@ from recgap_book.gates import forward_gated
 from recgap_book.training.recipes import Recipe
 from recgap_core.circuits.graph import Graph
 from recgap_core.engine.context import Context, record
-from recgap_core.engine.threads import torch_threads
+from recgap_core.models.devices import torch_threads
 from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.causal import components

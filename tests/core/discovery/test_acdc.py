@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recgap_core.circuits.circuit import strongest
-from recgap_core.ranking.restoration import search
+from recgap_core.discovery.acdc import acdc
 from tests.core.discovery.oracles import problems, slow_acdc
 
 thresholds = st.sampled_from([1e-4, 3e-3, 0.05])
 
 
 def one_sweep(problem, threshold):
-    return search.acdc(problem, threshold, tolerance=np.inf, reuse=False)
+    return acdc(problem, threshold, tolerance=np.inf, reuse=False)
 
 
 def above(names, scores, threshold):
@@ -43,7 +43,7 @@ def test_a_sweep_over_heads_does_too(problem, threshold):
 @given(problem=problems("kl"))
 def test_every_sweep_of_the_search_is_naive_acdc_from_its_start(reuse, problem):
     problem = replace(problem, size=max(2, len(problem.graph.edges) // 5))
-    finding = search.acdc(problem, 1e-4, tolerance=0.05, reuse=reuse)
+    finding = acdc(problem, 1e-4, tolerance=0.05, reuse=reuse)
     start, results = None, []
     for sweep in finding.details["sweeps"]:
         results.append(kept := slow_acdc(problem, sweep["threshold"], start)[0])

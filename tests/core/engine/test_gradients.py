@@ -19,7 +19,7 @@ def test_the_gradient_at_open_gates_matches_autograd_on_the_hooked_model(problem
         torch.tensor(graph.legal), values.detach()
     )
     batches = list(map(problem.prepare, problem.prompts))
-    shared_memory = EdgeGates([run for run, _ in batches])
+    shared_memory = EdgeGates(graph)
     losses, gradients = zip(*(shared_memory.gradient(run, gates, loss) for run, loss in batches), strict=True)
     torch.testing.assert_close(sum(losses)[0] / problem.n_prompts, expected)
     torch.testing.assert_close(sum(gradients)[graph.legal] / problem.n_prompts, values.grad * (values != 0))

@@ -9,7 +9,7 @@ GRAPH = Graph(n_layers=3, n_heads=2, has_mlps=True)
 
 
 def work(*edge_lists, resampling=True, part="steps"):
-    plan = compile_plan([Circuit.of("c", "tiny", GRAPH, edges) for edges in edge_lists], resampling)
+    plan = compile_plan(tuple(Circuit.of("c", "tiny", GRAPH, edges) for edges in edge_lists), resampling)
     return {step.node.name: (step.n_variants, step.n_early) for step in getattr(plan, part)}
 
 

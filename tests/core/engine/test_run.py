@@ -10,6 +10,7 @@ from torch.testing import assert_close
 from recgap_core.engine import mixing, run, stages, threads
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.plan import compile_plan
+from recgap_core.models import kernels
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
 
@@ -59,8 +60,10 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
         [(threads, "TWO_WORKERS_FROM_WIDTH", 0), (run, "WORKER_ROWS", 1)],
+        [(stages, "tiles_whole_layers", lambda model: True)],
+        [(kernels, "SHORT_KEYS", 0)],
     ],
-    ids=["no memory", "dense", "sparse", "two workers"],
+    ids=["no memory", "dense", "sparse", "two workers", "whole layers", "long prompts"],
 )
 @given(scenes(), interventions)
 def test_execution_strategy_changes_nothing(limits, scene, intervention):
@@ -105,7 +108,7 @@ def test_restoring_from_another_run_matches_the_hook_based_evaluator(scene, inte
 def test_the_hot_loop_reads_no_value_back(scene):
     """A tensor on the meta device has no values, so anything that would make a GPU's host wait fails there."""
     model, (n_prompts, length) = scene.model.to("meta"), scene.tokens.shape
-    context, plan = record(model, scene.donors.to("meta")), compile_plan(scene.circuits, resampling=True)
+    context, plan = record(model, scene.donors.to("meta")), compile_plan(tuple(scene.circuits), resampling=True)
     segments = slice(0, 0), slice(0, 0), slice(0, length)
     batches = list(run._execute(model, plan, context.streams[0], context, context, segments, 1, 1))
     assert [tuple(streams.shape[:3]) for _, streams in batches] == [(len(plan.logits), 1, length)] * n_prompts

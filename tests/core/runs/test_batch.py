@@ -19,8 +19,7 @@ lazy from distributed import Client, LocalCluster
 
 import recgap_core as recgap
 from recgap_core.discovery.run import Run
-from recgap_core.engine.threads import torch_threads
-from recgap_core.models.devices import exact_float32
+from recgap_core.models.devices import exact_float32, torch_threads
 from recgap_core.runs import discovery, scoring
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.executor import Executor
