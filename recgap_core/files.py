@@ -12,12 +12,12 @@ from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 
-import psutil
 from platformdirs import user_cache_path
 lazy import pandas as pd
+lazy import psutil
 
 from recgap_core.errors import RecgapError
-from recgap_core.stable import digest, file_sha256
+lazy from recgap_core.stable import digest, file_sha256
 
 DAY, SETTLED_SECONDS = 24 * 3600, 5
 PACKAGE = Path(__file__).parent

@@ -7,8 +7,8 @@ from numbers import Real
 from pkgutil import resolve_name
 from typing import Any
 
-from recgap_core.circuits.circuit import RANKINGS
 from recgap_core.errors import RecgapError, require_count, require_known
+lazy from recgap_core.circuits.circuit import RANKINGS
 
 OBJECTIVES = ("kl", "ld")
 SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the method's function

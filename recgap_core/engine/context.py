@@ -65,7 +65,7 @@ def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Con
         for total, tensor in zip(totals, sums, strict=True):
             total[..., : tokens.shape[1], :] += tensor
         counts[: tokens.shape[1]] += len(tokens)
-    means = [total / counts for total in totals]
+    means = [total.div_(counts) for total in totals]
     n_stages = len(means) // 2
     return Context(means[: n_stages + 1], means[n_stages + 1 :], is_run=False)
 

@@ -17,6 +17,7 @@ from recgap_core.circuits.graph import Graph, Sublayer
 from recgap_core.engine.resampled import Resampled
 from recgap_core.engine.run import zeros
 from recgap_core.models.model import Model
+from recgap_core.models.products import by_head
 
 SPARSE_BELOW_DENSITY = 1 / 6
 type Loss = Callable[[Float[Tensor, "1 prompt scored d_model"]], Float[Tensor, " 1"]]
@@ -126,7 +127,7 @@ class EdgeGates:
         for sublayer, streams, ports, outputs in reversed(tape):
             gradient = at_deltas[sublayer.sources].view(len(outputs), -1, shape[-1])
             if sublayer.is_attention:
-                gradient = gradient @ run.model.W_O[sublayer.layer].to(gradient.dtype).mT
+                gradient = by_head(gradient, run.model.W_O[sublayer.layer].mT)
             (gradient,) = torch.autograd.grad(outputs, ports, gradient.view_as(outputs))
             if sublayer.is_attention:
                 gradient = _through_ports(run.model, sublayer, [(streams, ports, gradient)], out=streams)
@@ -159,9 +160,8 @@ def _through_ports(
         along = by_receiver((gradient * (ports - model.b_QKV[layer, :, :, None, None])).sum(dim=-1, keepdim=True))
         along *= -scale.square() / model.config.d_model
         _ = out.addcmul_(along, inputs) if index else torch.mul(along, inputs, out=out)
-    total = torch.stack(scaled).sum(dim=0).flatten(1, 2)
-    for port, weights in enumerate(model.W_QKV[layer]):
-        out.flatten(1, 2)[port::3].baddbmm_(total[port::3], weights.to(out.dtype))
+    weights = by_receiver(model.W_QKV[layer]).to(out.dtype)
+    out.flatten(1, 2).baddbmm_(torch.stack(scaled).sum(dim=0).flatten(1, 2), weights)
     return out
 
 

@@ -133,7 +133,7 @@ def _execute(
         return table
 
     past: Pasts = {}
-    for segment, stages in by_segment(plan.constants).items():
+    for segment, stages in by_segment(plan.constants).items() if plan.constants else ():
         constants[segment] = run(stages, slice(1), segment, past, idle_memory[0])[plan.constant_slots].clone()
     varying, prefix = by_segment(plan.steps), dict[str, Tensor]()
     if SHARED in varying:

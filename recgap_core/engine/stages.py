@@ -30,6 +30,10 @@ def tiles_whole_layers(model: Model) -> bool:
     return model.device.type != "cpu"
 
 
+def _rows(tensor: Tensor, index: Index) -> Tensor:
+    return tensor.index_select(0, index) if isinstance(index, Tensor) else tensor[index]  # faster than indexing
+
+
 class _Mlp:
     def __init__(self, model: Model, step: Step, n_run: int) -> None:
         self.model, self.node, self.slots = model, step.node, slice(step.first_slot, step.first_slot + n_run)
@@ -67,17 +71,14 @@ class _Heads:
 
         runs = np.concatenate([np.arange(step.n_variants) < n for step, n in running])
         self.runs = None if runs.all() else model.place(np.flatnonzero(runs))
-        self.queries, self.keys_and_values = (
-            model.place(picks(0)[runs]),
-            model.place(np.concatenate([picks(1), picks(2)])),
-        )
-        self.heads = heads[0] if len(heads) == 1 else model.place(np.repeat(heads, n_run))
+        self.queries, self.seen = map(self._index, (picks(0)[runs], np.concatenate([picks(1), picks(2)])))
+        self.heads = heads[0] if len(heads) == 1 else self._index(np.repeat(heads, n_run))
         firsts, self.writes = np.cumsum([0, *n_run]), []
         for tile in self._tiles(n_run):
             # A head's padding repeats its last variant, and so writes the same values to the same slot.
             variants = np.minimum(np.arange(max(n_run[at] for at in tile)), np.array(n_run)[tile, None] - 1)
             starts = (firsts[tile], np.array([steps[at].first_slot for at in tile]))
-            taken, slots = (self._index((start[:, None] + variants).ravel().tolist()) for start in starts)
+            taken, slots = (self._index((start[:, None] + variants).ravel()) for start in starts)
             self.writes.append((len(tile), self._index([heads[at] for at in tile]), taken, slots))
 
     def run(self, table: Table, inputs: Inputs, replaced: Outputs, past: Pasts) -> None:
@@ -85,14 +86,14 @@ class _Heads:
         model, layer, (_, n_prompts, n_positions, d_model) = self.model, self.node.layer, table.shape
         parts = [model.project(layer, ports, next(inputs).view(n, -1, d_model)) for n, ports in self.ports]
         projected = torch.cat([part.view(-1, n_prompts, n_positions, part.shape[2]) for part in parts])
-        seen = projected.index_select(0, self.keys_and_values).unflatten(0, (2, -1))
+        seen = _rows(projected, self.seen).unflatten(0, (2, -1))
         past[self.node.name] = seen = after(past[self.node.name], seen) if self.node.name in past else seen
         if not self.writes:
             return
         key, value = seen if self.runs is None else seen.index_select(1, self.runs)
-        z = model.attend(projected.index_select(0, self.queries), key, value).sub_(replaced[self.heads])
+        z = model.attend(_rows(projected, self.queries), key, value).sub_(replaced[self.heads])
         for n, heads, rows, slots in self.writes:
-            own = z[rows].reshape(n, -1, z.shape[3])
+            own = _rows(z, rows).reshape(n, -1, z.shape[3])
             if isinstance(slots, slice):
                 model.write_heads(layer, heads, own, out=table[slots].view(n, -1, d_model))
             else:
@@ -102,10 +103,10 @@ class _Heads:
         filled = [at for at, size in enumerate(sizes) if size]
         return [filled] if filled and tiles_whole_layers(self.model) else [[at] for at in filled]
 
-    def _index(self, values: list[int]) -> Index:
+    def _index(self, values: list[int] | np.ndarray) -> Index:
         """A slice where it can be, since that copies nothing."""
-        is_range = values == list(range(values[0], values[0] + len(values)))
-        return slice(values[0], values[-1] + 1) if is_range else self.model.place(np.array(values))
+        is_range = len(values) and (np.diff(values) == 1).all()
+        return slice(int(values[0]), int(values[-1]) + 1) if is_range else self.model.place(np.array(values, int))
 
 
 class Stage:

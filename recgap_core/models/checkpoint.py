@@ -16,13 +16,15 @@ from recgap_core.models.config import Config
 lazy from recgap_core.models.devices import exact_float32
 lazy from recgap_core.models.model import Model
 
+type Read = Callable[[], Model]  # an alias, or the dataclass would import torch
+
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
     identity: str  # a digest of the files, so equal on every machine
     config: Config
-    read: Callable[[], Model] = field(compare=False)
+    read: Read = field(compare=False)
 
     def load(self, device: str = "cpu") -> Model:
         return _load(self, ("cuda" if torch.cuda.is_available() else "cpu") if device == "auto" else device)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from recgap_core.models.config import Config
 from recgap_core.models.kernels import ACTIVATIONS, after, attend, rotate
-from recgap_core.models.products import Affine
+from recgap_core.models.products import Affine, by_head
 
 VOCAB_TILE = 3072  # on a CPU
 BLOCK_MATRICES = ("W_QKV", "W_O", "W_in", "W_out")
@@ -24,7 +24,10 @@ type Past = Float[Tensor, "2 #head #prompt past d_head"]  # keys and values
 class Model:
     """Assumes TransformerLens's default processing, which folds the norms' weights and centres what is written to
     the residual stream. A layer norm is then only a division by the root mean square. Under grouped-query
-    attention, each head has its own copy of its group's keys and values."""
+    attention, each head has its own copy of its group's keys and values.
+
+    Views of the weights are cached with gradients on. Made under `no_grad`, they would cut a trainer off from them.
+    """
 
     config: Config
     W_E: Float[Tensor, "vocab d_model"]
@@ -96,7 +99,7 @@ class Model:
     ) -> Float[Tensor, "*port row d_head"]:
         """Each port from a stream of its own. Ports count through all queries, then keys, then values."""
         weights, biases = self._ports[layer]
-        products = streams @ weights[ports].to(streams.dtype).mT
+        products = by_head(streams, weights[ports].mT)
         if self.config.norm_eps is None:
             return products.add_(biases[ports])
         # Scaling after the product touches d_head numbers a row, not d_model.
@@ -119,7 +122,7 @@ class Model:
         self, layer: int, heads: Index, z: Float[Tensor, "*head row d_head"], out: Tensor | None = None
     ) -> Float[Tensor, "*head row d_model"]:
         """What each head adds to the stream."""
-        return torch.matmul(z, self.W_O[layer][heads].to(z.dtype), out=out)
+        return by_head(z, self.W_O[layer][heads], out)
 
     def attend(
         self,
@@ -154,21 +157,25 @@ class Model:
         return torch.cat([tile(rows) for tile in self.vocabulary_tiles], dim=-1)
 
     @cached_property
+    @torch.enable_grad()
     def vocabulary_tiles(self) -> list[Affine]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
         size = VOCAB_TILE if self.W_U.is_cpu else len(self.W_U)
         return list(map(Affine, self.W_U.split(size), self.b_U.split(size), strict=True))
 
     @cached_property
+    @torch.enable_grad()
     def _ports(self) -> list[tuple[Float[Tensor, "port d_head d_model"], Float[Tensor, "port 1 d_head"]]]:
         return list(zip(self.W_QKV.flatten(1, 2), self.b_QKV.flatten(1, 2)[:, :, None], strict=True))
 
     @cached_property
+    @torch.enable_grad()
     def _attention_maps(self) -> list[tuple[Affine, Affine]]:
         layers = zip(self.W_QKV, self.b_QKV, self.W_O, strict=True)
         return [(Affine(qkv.flatten(0, 2), bias.flatten()), Affine(out.flatten(0, 1).T)) for qkv, bias, out in layers]
 
     @cached_property
+    @torch.enable_grad()
     def _mlp_maps(self) -> list[tuple[Affine, Affine]]:
         layers = zip(self.W_in, self.b_in, self.W_out, self.b_out, strict=True)
         return [(Affine(W_in, b_in), Affine(W_out, b_out)) for W_in, b_in, W_out, b_out in layers]

@@ -57,6 +57,11 @@ def fastest(dtype: torch.dtype, has_few_rows: bool) -> Callable[[Tensor, Tensor 
     return RIVALS[dtype] if CLEAR_LEAD * rival < own else default
 
 
+def by_head(x: Tensor, weights: Float[Tensor, "*head in out"], out: Tensor | None = None) -> Tensor:
+    """One head's weights, or a batch of heads'. These are too narrow for another kernel to gain much."""
+    return (torch.bmm if weights.ndim == 3 else torch.matmul)(x, weights.to(x.dtype), out=out)
+
+
 @dataclass(frozen=True, eq=False)
 class Affine:
     weight: Float[Tensor, "out in"]

@@ -15,6 +15,7 @@ from recgap_core.errors import RecgapError, reason
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1
 WORKER_WAIT_SECONDS = 60  # for a cluster that has no worker, unless $RECGAP_WORKER_WAIT says otherwise
+type Sent = tuple[object, Future]  # an alias, or the dataclass would import Dask
 
 
 @dataclass
@@ -22,7 +23,7 @@ class Executor:
     """Connects when there is first work to do, and then keeps its one client until it is closed."""
 
     scheduler: str | None = None  # a Dask scheduler's address
-    _sent: tuple[object, Future] | None = field(default=None, repr=False)
+    _sent: Sent | None = field(default=None, repr=False)
 
     def map[Unit, Shared, Result](
         self, function: Callable[[Unit, Shared], Result], shared: Shared, units: Sequence[Unit]

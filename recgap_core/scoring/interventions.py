@@ -9,13 +9,15 @@ from recgap_core.tasks.task import Task
 lazy from recgap_core.engine import context
 lazy from recgap_core.models.model import Model
 
+type Replace = Callable[[Model, list[Tokens]], context.Context]  # an alias, or the dataclass would import torch
+
 
 @dataclass(frozen=True)
 class Intervention:
     """`draws` lists the tokens that each replacement for some prompts is made from. They are part of a result's key."""
 
     draws: Callable[[Task, Prompts], list[list[Tokens]]]
-    replace: Callable[[Model, list[Tokens]], context.Context]
+    replace: Replace
     serves_all_prompts: bool = True
 
 

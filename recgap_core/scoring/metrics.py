@@ -12,12 +12,13 @@ lazy from torch import Tensor
 lazy from recgap_core.scoring.judge import Readout
 
 type ByRow = Float[Tensor, "circuit row"]
+type Measurement = Callable[[Readout], ByRow]  # an alias, or the dataclass would import torch
 type Values = Float[np.ndarray, "circuit metric prompt"]
 
 
 @dataclass(frozen=True)
 class Metric:
-    measure: Callable[[Readout], ByRow]
+    measure: Measurement
     sign: int = 1  # makes higher better
     tie: float = 1e-6  # a difference that is float32's noise, however small the values
 

@@ -27,7 +27,8 @@ from recgap_core.models.model import Model
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.runner import Runner
 from recgap_core.stable import random_stream
-from tests.benchmarks.speed import TOLERANCE, call_peer, seconds_of
+from tests.benchmarks.counting import seconds_of
+from tests.benchmarks.speed import TOLERANCE, call_peer
 
 ATTRIBUTION_PROMPTS, EDGE_SP_PROMPTS, EDGE_SP_STEPS = 48, 4, 6
 ACDC_SEED, ACDC_RECEIVERS = 1, 14
@@ -108,6 +109,8 @@ def main():
     }
     request = {
         "config": None,
+        "name": "gpt2",
+        "dtype": torch.float32,
         "edges": graph.edges,
         "gates": gates[graph.legal],
         "steps": EDGE_SP_STEPS,

@@ -1,6 +1,6 @@
 """Every feature through the API, the command line and papermill, on a small and a large input.
 
-`make benchmark` calls this. Each job is a new process with an empty store.
+`make benchmark` calls this. Each job is a new process, with an empty store unless it says otherwise.
 """
 
 import argparse
@@ -18,7 +18,7 @@ import torch
 import recgap_core as recgap
 from recgap_core.files import DATA
 from recgap_core.tasks.task import WORDS
-from tests.benchmarks.speed import matrix_product_rate, seconds_of
+from tests.benchmarks.counting import matrix_product_rate, seconds_of
 
 MODEL, REPLICA = "distilbert/distilgpt2", "interpbench-45-replica"
 TEMPLATES = ["{} met {}, and {} waved at", "After {} called {}, {} wrote back to", "{} and {} left early, so {} rang"]
@@ -42,6 +42,7 @@ def write_inputs(folder, n_prompts):
     task = recgap.task_from_prompts(MODEL, folder / "prompts.csv")
     for name, method in (("a", "eap"), ("b", "eap-ig")):
         recgap.discover(task, method, size=100, n_prompts=6, store=folder / "inputs").save(folder / f"{name}.json")
+    recgap.score([folder / "a.json", folder / "b.json"], task, store=folder / "inputs")
 
 
 def python(code):
@@ -61,6 +62,12 @@ def jobs(n_prompts, n_replica_prompts):
 
     pair, own = ["a.json", "b.json"], f"{n_prompts} prompts"
     yield "Score two circuits", own, both(f"r.score({pair}, task, store='store')", "score", *pair)
+    stored = [BIN / "recgap", "score", *pair, *OWN, "--store", "inputs"]
+    yield (
+        "The same, stored",
+        own,
+        {"API": python(OPEN_OWN + f"r.score({pair}, task, store='inputs')"), "Command line": stored},
+    )
     call = "r.discover(task, 'eap-ig', size=100, store='store').save('c.json')"
     yield "Discover by EAP-IG", own, both(call, "discover", "--method", "eap-ig", "--size", "100", "--out", "c.json")
     call = "r.export_eap_ig('a.json', task, 'c.json')"

@@ -17,7 +17,9 @@ from transformer_lens.past_key_value_caching import HookedTransformerKeyValueCac
 
 def load(request):
     if request["config"] is None:
-        return load_tl_model("gpt2", torch.device("cpu"))
+        model = load_tl_model(request["name"], torch.device("cpu"))
+        model.cfg.dtype = request["dtype"]
+        return model.to(request["dtype"], print_details=False)
     flags = {"use_attn_result": True, "use_split_qkv_input": True, "use_hook_mlp_in": True, "device": "cpu"}
     model = HookedTransformer(HookedTransformerConfig(**request["config"], **flags))
     assert not model.load_state_dict(request["state"], strict=False).unexpected_keys

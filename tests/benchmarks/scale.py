@@ -6,6 +6,7 @@ import os
 import resource
 import tempfile
 import time
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 
@@ -92,6 +93,18 @@ def discover_and_audit(store, model):
     recgap.audit(found, task, attempts=0, store=store)
 
 
+def long_prompts(store, length, method=None, **settings):
+    """At the limits: a dense circuit with most receivers restored, or a discovery."""
+    texts = ["".join(np.random.default_rng(seed).choice([" a", " the", " of"], length - 1)) for seed in range(6)]
+    splits = {"split": ["test"] * 2 + ["bank"] * 4, "correct": " a", "incorrect": " of"}
+    task = recgap.task_from_prompts("gpt2", pd.DataFrame({"clean": texts, "corrupted": texts[::-1]} | splits))
+    if method:
+        recgap.discover(task, method, size=100, store=store, **settings)
+    else:
+        circuit = recgap.load_circuit(task.graph.edges[::2], task).restoring(task.graph.receivers[::2])
+        recgap.score(circuit, task, interventions="resample,mean", store=store)
+
+
 def tables_of_the_large_profile(store):
     """Only the reading is timed, so the store is filled with noise."""
     settings = Settings(REPLICA_PANEL, PROFILES["large"], "", Executor(), Store(Path(store)))
@@ -139,6 +152,9 @@ JOBS = {
         discover_and_audit,
         "HuggingFaceTB/SmolLM2-135M-Instruct",
     ),
+    "Half of all edges, restored, on two prompts of 1,024 tokens": (long_prompts, 1024),
+    "EAP-IG on four prompts of 384 tokens": (long_prompts, 384, "eap-ig"),
+    "Two steps of Edge-SP on four prompts of 384 tokens": (partial(long_prompts, steps=2), 384, "edge-sp"),
     "Counting all misrankings of Sections 3 and 4 from a store of the large profile": (tables_of_the_large_profile,),
 }
 

@@ -11,24 +11,26 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import recgap_core as recgap
 from recgap_book.panel import REPLICA_PANEL
 from recgap_core.engine.run import run_circuits
 from recgap_core.models.devices import torch_threads
+from recgap_core.models.pretrained import open_model
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
 from recgap_core.stable import random_stream
+from recgap_core.tasks.task import WORDS
+from tests.benchmarks.counting import Counter, matrix_product_rate, operations, seconds_of
 from tests.oracles import lens_config, lens_state
 
 TUNED_ALLOCATOR = {
@@ -36,19 +38,15 @@ TUNED_ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": "8000000000",
     "MALLOC_TOP_PAD_": "1000000000",
 }
-TOLERANCE = 1e-3  # in log-probability
-
-
-def matrix_product_rate():
-    """The machine's best float32 rate through torch, in FLOP/s."""
-    a, b, out = torch.randn(3, 2048, 2048)
-    return 2 * 2048**3 / min(seconds_of(torch.mm, a, b, out=out) for _ in range(10))
-
-
-def seconds_of(function, *args, **kwargs):
-    started = time.perf_counter()
-    function(*args, **kwargs)
-    return time.perf_counter() - started
+TOLERANCE = 1e-3  # in log-probability, from float64
+PLAIN_ERRORS = 3  # or so many times plain float32's own error, where that is larger
+MIXED = {"mixed": "gpt2", "mixed on Pythia-160m": "EleutherAI/pythia-160m"}
+TEMPLATES = [  # of one length
+    "When {} and {} got to the {place}, {} gave a {thing} to",
+    "After {} and {} left for the {place}, {} threw a {thing} at",
+    "Friends {} and {} met at the {place}. {} had a {thing} for",
+    "While {} and {} were in the {place}, {} sold a {thing} to",
+]
 
 
 def with_one_donor(task):
@@ -57,23 +55,27 @@ def with_one_donor(task):
     )
 
 
+def mixed_task(name):
+    """Several templates in both name orders, with donors of three other names, and a circuit of EAP-IG's."""
+    stream, opened, rows = random_stream("benchmark", "mixed"), open_model(MIXED[name]), {}
+    names, places, things = (
+        [word for word in WORDS[kind] if len(opened.tokenizer.encode(f" {word}", add_special_tokens=False).ids) == 1]
+        for kind in ("names", "places", "objects")
+    )
+    while len(rows) < 300:
+        a, b, *others = stream.choice(names, 5, replace=False)
+        fill = partial(str(stream.choice(TEMPLATES)).format, place=stream.choice(places), thing=stream.choice(things))
+        rows[fill(*stream.permutation([a, b]), b)] = fill(*others), f" {a}", f" {b}"
+    table = pd.DataFrame(rows.values(), pd.Index(rows, name="clean"), ["corrupted", "correct", "incorrect"])
+    task = recgap.task_from_prompts(MIXED[name], table.reset_index())
+    with tempfile.TemporaryDirectory() as store:
+        found = recgap.discover(task, "eap-ig", size=963, n_prompts=24, store=store)
+    return replace(task, reference=replace(found.circuit, name="reference"))
+
+
 def score_afresh(task, circuits, intervention):
     with tempfile.TemporaryDirectory() as store:
         return seconds_of(recgap.score, circuits, task, interventions=intervention, splits="validation", store=store)
-
-
-class DenseProducts(TorchDispatchMode):
-    """Counts the operations of dense matrix products. torch's own counter takes sparse products for dense ones."""
-
-    LEFT_FACTOR = {"mm": 0, "bmm": 0, "linear": 0, "addmm": 1, "baddbmm": 1}
-    flops = 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **kwargs or {})
-        index = self.LEFT_FACTOR.get(operator.overloadpacket.__name__)
-        if index is not None and args[index].layout == torch.strided:
-            self.flops += 2 * result.numel() * args[index].shape[-1]
-        return result
 
 
 def flops(task, circuits, intervention):
@@ -81,7 +83,7 @@ def flops(task, circuits, intervention):
 
     def count(n_prompts):
         few = replace(task, splits={split: [part[:n_prompts]] for split, (part,) in task.splits.items()})
-        with torch_threads(1), DenseProducts() as counter:  # the counter sees one thread
+        with torch_threads(1), Counter() as counter:
             score_afresh(few, circuits, intervention)
         return counter.flops
 
@@ -91,17 +93,19 @@ def flops(task, circuits, intervention):
 
 def ask_peer(python, task, trials):
     model, prompts = task.checkpoint.load(), task.splits["validation"][0]
-    is_gpt2 = task.checkpoint.name == "gpt2"
+    is_real = not task.is_replica
     everyone = np.concatenate([prompts.tokens, prompts.donors[:, 0]])
     request = {
-        "config": None if is_gpt2 else lens_config(model),
-        "state": None if is_gpt2 else lens_state(model),
+        "name": task.checkpoint.name,
+        "dtype": model.W_E.dtype,
+        "config": None if is_real else lens_config(model),
+        "state": None if is_real else lens_state(model),
         "tokens": torch.tensor(prompts.tokens),
         "donors": torch.tensor(prompts.donors[:, 0]),
         "bank": torch.tensor(task.splits["bank"][0].tokens),
         "n_scored": prompts.n_scored,
-        "prefix": int((everyone == everyone[0]).all(axis=0).cumprod().sum()) if is_gpt2 else 0,
-        "batch_size": 25 if is_gpt2 else 100,
+        "prefix": int((everyone == everyone[0]).all(axis=0).cumprod().sum()) if is_real else 0,
+        "batch_size": 25 if is_real else 100,
         "trials": trials,
     }
     return call_peer(python, "peer.py", request)
@@ -129,30 +133,31 @@ def trial_of(circuits, intervention, prefix_cached=False):
 
 
 def checked_difference(python, task, circuits, intervention, reply):
-    """The largest difference in log-probability, and whether the two tools agree. This warms recgap up too."""
-    difference = gap = (prepared_run(task, circuits, intervention)() - reply["log_probs"]).abs().max().item()
-    if difference >= TOLERANCE and task.checkpoint.name != "gpt2":
-        # A model without norms can reach logits in the thousands, where float32 itself is coarser than the tolerance.
-        precise = replace(task, checkpoint=task.checkpoint.in_dtype("float64"))
+    """Each tool's largest error in log-probability, from recgap in float64. This warms recgap up too."""
+    precise = replace(task, checkpoint=task.checkpoint.in_dtype("float64"))
+    exact, ours = (prepared_run(each, circuits, intervention)() for each in (precise, task))
+    error, peer_error = ((values - exact).abs().max().item() for values in (ours, reply["log_probs"]))
+    agrees = error < max(TOLERANCE, PLAIN_ERRORS * peer_error)
+    if peer_error >= TOLERANCE:  # is that float32's rounding, or do the tools compute different things?
         (reply,) = ask_peer(python, precise, [trial_of(circuits, intervention)])
-        gap = (prepared_run(precise, circuits, intervention)() - reply["log_probs"]).abs().max().item()
-    return {"largest_difference": difference, "agrees": gap < TOLERANCE}
+        agrees &= (reply["log_probs"] - exact).abs().max().item() < TOLERANCE
+    return {"error": error, "peer_error": peer_error, "agrees": agrees}
 
 
 def pool_rows(name, python, rate):
-    task = with_one_donor(recgap.load_task(name))
-    is_gpt2 = task.checkpoint.name == "gpt2"
+    task = mixed_task(name) if name in MIXED else with_one_donor(recgap.load_task(name))
+    is_real = not task.is_replica
     pool = [task.reference, *recgap.controlled_edits(task.reference)]
     stream = random_stream("benchmark", name)
-    samples = [stream.permutation(np.array(pool))[: 1 if is_gpt2 else 10].tolist() for _ in INTERVENTIONS]
+    samples = [stream.permutation(np.array(pool))[: 1 if is_real else 10].tolist() for _ in INTERVENTIONS]
     trials = list(map(trial_of, samples, INTERVENTIONS, strict=True))
-    if is_gpt2:  # exact under resampling only
+    if is_real:  # exact under resampling only
         trials.append(trial_of(samples[0], "resample", prefix_cached=True))
     replies = ask_peer(python, task, trials)
     for intervention, sample, reply in zip(INTERVENTIONS, samples, replies, strict=False):
         agreement = checked_difference(python, task, sample, intervention, reply)
-        seconds = np.median([score_afresh(task, pool, intervention) for _ in range(1 if is_gpt2 else 3)])
-        cached = is_gpt2 and intervention == "resample"
+        seconds = np.median([score_afresh(task, pool, intervention) for _ in range(1 if is_real else 3)])
+        cached = is_real and intervention == "resample"
         yield {
             "task": name,
             "workload": "pool",
@@ -182,7 +187,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python", required=True)
     parser.add_argument("--out", required=True, type=Path, help="a CSV; rows that are not measured again stay")
-    parser.add_argument("--only", nargs="+", default=[*REPLICA_PANEL, "half"], help="tasks, or 'half'")
+    parser.add_argument("--only", nargs="+", default=[*REPLICA_PANEL, *MIXED, "half"], help="tasks, or 'half'")
     arguments = parser.parse_args()
     python, rate = arguments.peer_python, matrix_product_rate()
     machine = f"{platform.machine()}, {torch.get_num_threads()} threads"
@@ -194,8 +199,15 @@ def main():
             print(*key, f"{row['peer_seconds'] / row['recgap_seconds']:.1f}x", sep=", ", flush=True)
             rows[key] = row | {"machine": machine, "gflops": rate / 1e9, "torch": version("torch")}
             pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")
+    if "half" in arguments.only:
+        ioi = recgap.load_task("ioi")
+        work = {"A plain pass": [], "An IOI circuit": [ioi.reference]}
+        counts = [(name, *(operations(ioi, each, device) for device in ("cpu", "meta"))) for name, each in work.items()]
+        pd.DataFrame(counts, columns=["work", "cpu", "accelerator"]).to_csv(
+            arguments.out.with_name("operations.csv"), index=False
+        )
     if failed := [", ".join(key) for key, row in rows.items() if not row["agrees"]]:
-        sys.exit(f"log-probabilities differ by {TOLERANCE:g} or more: {'; '.join(failed)}")
+        sys.exit(f"log-probabilities are too far from float64: {'; '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -82,3 +82,25 @@ def test_discover_convert_and_audit_work_together(tiny_gpt2, prompt_rows, capsys
     assert main(["audit", "ours.json", "theirs.json", *own, "--out", "audit"]) == 0
     assert "ours has 9 edges and theirs has 4 edges" in capsys.readouterr().out
     assert len(pd.read_csv("audit/verdicts.csv")) == 1
+
+
+def test_a_stored_job_imports_neither_torch_nor_dask(tiny_gpt2, prompt_rows):
+    pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
+    own = ["--model", str(tiny_gpt2), "--prompts", "prompts.csv"]
+    jobs = [["discover", *own, "--method", "eap", "--size", "5", "--out", "a.json"], ["score", "a.json", *own]]
+    assert list(map(main, jobs)) == [0, 0]
+    code = f"import sys, recgap_core.cli as c; assert not any(map(c.main, {jobs})); "
+    code += "assert not {'torch', 'distributed'} & set(sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_bfloat16_is_close_and_has_keys_of_its_own(tiny_gpt2, prompt_rows):
+    pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
+    own = ["--model", str(tiny_gpt2), "--prompts", "prompts.csv", "--store", "store"]
+    for method in (["eap-ig"], ["acdc"], ["edge-sp", "--steps", "3"]):
+        assert (
+            main(["discover", *own, "--dtype", "bfloat16", "--size", "20", "--out", "a.json", "--method", *method]) == 0
+        )
+    for name, dtype in {"narrow": ["--dtype", "bfloat16"], "default": []}.items():
+        assert main(["score", "a.json", *own, *dtype, "--out", f"{name}.csv"]) == 0
+    assert 1e-6 < (pd.read_csv("narrow.csv")["kl"] - pd.read_csv("default.csv")["kl"]).abs().max() < 0.05

@@ -1,10 +1,12 @@
+import hashlib
 import os
 import subprocess
 import sys
+import time
 
 import numpy as np
 
-from recgap_core.files import atomic
+from recgap_core.files import atomic, remembered_sha256
 from recgap_core.models.saved import save_model
 from recgap_core.runs.store import Store
 from tests.oracles import random_model
@@ -36,3 +38,12 @@ def test_files_follow_the_umask_so_that_a_group_can_share_them(tmp_path):
     finally:
         os.umask(before)
     assert [path.stat().st_mode & 0o777 for path in tmp_path.rglob("*.*")] == [0o664] * 2
+
+
+def test_a_remembered_checksum_follows_a_change_that_keeps_the_size_and_the_time(tmp_path, monkeypatch):
+    monkeypatch.setattr("recgap_core.files.SETTLED_SECONDS", 0)
+    for content in (b"one", b"two"):
+        (path := tmp_path / "weights").write_bytes(content)
+        os.utime(path, (0, 0))
+        time.sleep(0.02)
+        assert remembered_sha256(path) == remembered_sha256(path) == hashlib.sha256(content).hexdigest()

@@ -29,6 +29,7 @@ from recgap_core.tasks.causal import components
 from recgap_core.tasks.prompts import Tokens
 from recgap_core.tasks.task import draw_splits
 
+FIXED = ("W_in", "b_in", "W_out", "b_out")  # the MLPs stay random, and the other weights learn to use them
 BATCH = 64
 ROLE_SHARES = (0.45, 0.35, 0.2)
 PEAK_RATE = 0.04  # over the square root of the width
@@ -40,7 +41,7 @@ def train(recipe: Recipe, seed: int = 0) -> Model:
     """On one thread: sums then have one order, so a seed gives the same weights however many cores there are."""
     stream = random_stream("training", recipe.task, seed)
     weights = _initial_weights(recipe, stream)
-    trained = [weight.requires_grad_() for weight in weights.values() if weight.numel()]
+    trained = [weight.requires_grad_() for name, weight in weights.items() if name not in FIXED]
     optimizer = torch.optim.Adam(trained, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimizer, PEAK_RATE / recipe.config.d_model**0.5, total_steps=recipe.steps, pct_start=0.1, cycle_momentum=False

@@ -8,6 +8,7 @@ import recgap_core as recgap
 from recgap_book.training import siit
 from recgap_book.training.recipes import REPLICA_NAMES, recipe
 from recgap_core.models.saved import REPLICAS, open_replica
+from recgap_core.stable import random_stream
 
 
 @pytest.mark.parametrize("name", REPLICA_NAMES)
@@ -43,3 +44,9 @@ def test_training_never_sees_a_scored_prompt(monkeypatch):
     splits = recgap.load_task("interpbench-25-replica", n_prompts=1000).splits
     scored = np.concatenate([splits["validation"][0].tokens, splits["test"][0].tokens])
     assert len(seen) > 2000 and not set(map(tuple, seen)) & set(map(tuple, scored))
+
+
+def test_training_moves_every_weight_but_the_mlps():
+    own = replace(recipe("interpbench-93-replica"), steps=20)
+    before, after = siit._initial_weights(own, random_stream("training", own.task, 0)), siit.train(own).weights()
+    assert {name for name, weight in before.items() if torch.equal(weight, after[name])} == set(siit.FIXED)

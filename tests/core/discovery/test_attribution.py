@@ -43,5 +43,6 @@ def test_batches_and_a_second_thread_do_not_change_the_scores(problem):
     expected = attribution.eap(problem).scores
     with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
         patch.setattr(attribution, "GRADIENT_FLOATS", 1)
-        patch.setattr(threads, "TWO_WORKERS_FROM_WIDTH", 0)
+        patch.setattr(attribution, "HELD_RUNS", 2)
+        patch.setattr(attribution, "n_workers_for", lambda *_: 2)
         np.testing.assert_allclose(attribution.eap(problem).scores, expected, atol=1e-10)

@@ -169,3 +169,20 @@ def test_nan_in_a_run_is_an_error_and_is_not_stored(method, tmp_path):
         else:
             recgap.audit({"a": list(PLANTED), "b": []}, poisoned_task(), store=tmp_path)
     assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_edge_sp_in_parts_and_without_kept_donors_takes_the_same_steps(monkeypatch, tmp_path):
+    def scores(name):
+        found = recgap.discover(planted_task(noise=0.1), "edge-sp", size=4, steps=12, store=tmp_path / name)
+        return found.scores.set_index("component")["score"].sort_index()
+
+    expected = scores("whole")
+    monkeypatch.setattr(edge_sp, "GATED_FLOATS", 1)
+    monkeypatch.setattr(edge_sp, "KEPT_CONTEXTS", 0)
+    np.testing.assert_allclose(scores("parts"), expected, atol=1e-5)
+
+
+def test_a_prompt_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("recgap_core.discovery.run.MOST_TOKENS", 9)
+    with pytest.raises(recgap.RecgapError, match="has 10 tokens, and the limit is 9"):
+        recgap.discover(REPLICA, "eap")

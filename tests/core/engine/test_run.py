@@ -7,10 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+import recgap_core as recgap
 from recgap_core.engine import mixing, run, stages, threads
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.plan import compile_plan
 from recgap_core.models import kernels
+from tests.benchmarks.counting import operations
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
 
@@ -112,3 +114,8 @@ def test_the_hot_loop_reads_no_value_back(scene):
     segments = slice(0, 0), slice(0, 0), slice(0, length)
     batches = list(run._execute(model, plan, context.streams[0], context, context, segments, 1, 1))
     assert [tuple(streams.shape[:3]) for _, streams in batches] == [(len(plan.logits), 1, length)] * n_prompts
+
+
+def test_an_ioi_circuit_takes_few_operations_on_an_accelerator():
+    task = recgap.load_task("ioi")
+    assert operations(task, [task.reference], "meta") <= 800
