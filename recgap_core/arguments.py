@@ -44,7 +44,7 @@ class Loader:
             return replace(given, name=name) if name else given, Listing(given.unit, given.members)
         name = name or (path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit")
         with about(path or name):
-            listing = self._listing(given, self.size is not None or keeps_scores).cut(self.size, self.ranking)
+            listing = self._listing(given, keeps_scores).cut(self.size, self.ranking)
             circuit = listing.circuit(name, task.checkpoint.name, task.graph)
         remarks = [
             listing.reading,
@@ -66,8 +66,14 @@ class Loader:
             names = _names(given)
         return [self.one(*each)[0] for each in zip(given, names, strict=True)], list(map(path_of, given))
 
-    def _listing(self, given: Any, is_cut: bool) -> Listing:
-        request = Request(self.task.checkpoint.name, self.task.graph, is_cut, chosen_columns(self.columns))
+    def _listing(self, given: Any, keeps_scores: bool) -> Listing:
+        request = Request(
+            self.task.checkpoint.name,
+            self.task.graph,
+            self.size is not None,
+            chosen_columns(self.columns),
+            keeps_scores,
+        )
         if path := path_of(given):
             return read_listing(path, request)
         if isinstance(given, Discovery):

@@ -38,6 +38,10 @@ class OnTask[Item](Work[Item]):
     def scorer(self) -> Scorer:
         return Scorer(self.task, self.device)
 
+    def __getstate__(self) -> dict[str, Any]:
+        """One worker may pass this to another after using it."""
+        return {name: value for name, value in vars(self).items() if name != "scorer"}
+
 
 class Scoring(OnTask[Pass]):
     kind = "scores"

@@ -44,7 +44,7 @@ MIXED = {"mixed": "gpt2", "mixed on Pythia-160m": "EleutherAI/pythia-160m"}
 TEMPLATES = [  # of one length
     "When {} and {} got to the {place}, {} gave a {thing} to",
     "After {} and {} left for the {place}, {} threw a {thing} at",
-    "Friends {} and {} met at the {place}. {} had a {thing} for",
+    "Then {} and {} met at the {place}. {} had a {thing} for",
     "While {} and {} were in the {place}, {} sold a {thing} to",
 ]
 
@@ -157,7 +157,9 @@ def pool_rows(name, python, rate):
     for intervention, sample, reply in zip(INTERVENTIONS, samples, replies, strict=False):
         agreement = checked_difference(python, task, sample, intervention, reply)
         seconds = np.median([score_afresh(task, pool, intervention) for _ in range(1 if is_real else 3)])
-        cached = is_real and intervention == "resample"
+        cached = is_real and intervention == "resample"  # and it counts only if it gives the peer's own outputs
+        allowed = max(TOLERANCE, PLAIN_ERRORS * agreement["peer_error"])
+        cached = cached and (replies[-1]["log_probs"] - reply["log_probs"]).abs().max().item() < allowed
         yield {
             "task": name,
             "workload": "pool",

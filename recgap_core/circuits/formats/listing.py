@@ -34,6 +34,7 @@ class Request:
     graph: Graph
     is_cut: bool = False  # to a size, so its scores matter
     columns: Chosen = field(default_factory=dict)
+    keeps_scores: bool = False  # although it is not cut
 
 
 @dataclass(frozen=True)

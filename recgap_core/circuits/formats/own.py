@@ -31,7 +31,7 @@ def from_fields(fields: Mapping[str, Any], request: Request) -> Listing:
         if heads.key != edges.key:
             raise RecgapError('its "heads" and its "edges" describe different circuits; remove one of them')
     listing = replace(listing, restored=names("restored") if "restored" in fields else ())
-    if not request.is_cut or not (scores := fields.get("scores")):
+    if not (request.is_cut or request.keeps_scores) or not (scores := fields.get("scores")):
         return listing
     scored = from_values(
         scores if isinstance(scores, dict) else dict(zip(names(f"{unit}s"), scores, strict=True)), graph, unit

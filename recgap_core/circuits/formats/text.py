@@ -33,8 +33,8 @@ def from_list(names: list[str], request: Request) -> Listing:
 def _from_table(rows: Rows, request: Request) -> Listing:
     columns = Columns.of(rows, CIRCUIT_ROLES, request.columns)
     cells = {role: [row.get(name, "").strip(PADDING) for row in rows.values()] for role, name in columns.used.items()}
-    is_ranked = request.is_cut and "score" in cells
-    columns.require_sure(*[] if is_ranked else ["score", "kept"] if request.is_cut else ["kept"])
+    has_scores = (request.is_cut or request.keeps_scores) and "score" in cells
+    columns.require_sure(*["kept"] if not request.is_cut else [] if has_scores else ["score", "kept"])
     listed = from_list(names := cells.get("edge", []), request)
     if wrong := [flag for flag in cells.get("kept", []) if flag.lower() not in FLAGS]:
         raise RecgapError(f"the column {columns.used['kept']!r} holds {wrong[0]!r}, and not true or false")
@@ -48,7 +48,7 @@ def _from_table(rows: Rows, request: Request) -> Listing:
         return from_values(dict(pairs), request.graph, listed.unit)
 
     members = by_name(FLAGS[flag.lower()] for flag in cells["kept"]).members if "kept" in cells else listed.members
-    return replace(by_name(_numbers(cells["score"])) if is_ranked else listed, members=members, reading=str(columns))
+    return replace(by_name(_numbers(cells["score"])) if has_scores else listed, members=members, reading=str(columns))
 
 
 def _numbers(cells: list[str]) -> Iterator[float]:

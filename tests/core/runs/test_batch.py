@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -24,6 +25,8 @@ from recgap_core.runs import discovery, scoring
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.executor import Executor
 from recgap_core.runs.runner import Runner
+from recgap_core.runs.scoring import Scoring
+from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
 
 TASK = "interpbench-93-replica"
@@ -185,3 +188,10 @@ def test_a_cluster_that_dies_gives_one_message(dies, cause, tmp_path, monkeypatc
     finally:
         for process in processes.values():
             process.kill()
+
+
+def test_work_that_has_run_can_still_travel_between_workers():
+    task = recgap.load_task(TASK, n_prompts=2)
+    work, passes = Scoring(task, "cpu"), [(list_jobs(task, [("test", "zero")])[0], task.reference)]
+    expected = work.compute(passes, int)
+    np.testing.assert_array_equal(cloudpickle.loads(cloudpickle.dumps(work)).compute(passes, int), expected)

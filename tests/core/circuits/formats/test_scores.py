@@ -127,3 +127,9 @@ def test_edge_prunings_pairs(read):
         ["a1.h2", "resid_post"],
     ]
     assert read(json.dumps(pairs)) == EDGES
+
+
+def test_an_export_does_not_pass_over_unknown_flags(tmp_path):
+    (tmp_path / "c.csv").write_text("edge,score,active\ninput->m0,2,true\nm0->m1,1,false\n")
+    with pytest.raises(recgap.RecgapError, match="no column for 'kept'"):
+        recgap.export_eap_ig(tmp_path / "c.csv", TASK, tmp_path / "out.json")
