@@ -51,7 +51,7 @@ test: .venv/installed
 lab: .venv/installed
 	$(BIN)/jupyter lab notebooks --MappingKernelManager.transport_encryption=required
 
-# The comparison of speed goes last: it fails, once its rows are written, if the two tools' outputs differ.
+# The comparison of speed goes last: it fails, once its rows are written, if an output is too far from float64.
 benchmark: .venv/installed .venv-peer/installed
 	$(BIN)/python -m tests.benchmarks.discovery --peer-python .venv-peer/bin/python --out book/results/discovery-speed.csv
 	$(BIN)/python -m tests.benchmarks.gpu

@@ -1,6 +1,7 @@
 """Turns what users pass as circuits into circuits."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -41,8 +42,9 @@ class Loader:
             given = task.reference
         if isinstance(given, Circuit):
             given.require_model(task.checkpoint.name, task.graph)
-            return replace(given, name=name) if name else given, Listing(given.unit, given.members)
-        name = name or (path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit")
+            return given if name is None else replace(given, name=name), Listing(given.unit, given.members)
+        if name is None:
+            name = path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit"
         with about(path or name):
             listing = self._listing(given, keeps_scores).cut(self.size, self.ranking)
             circuit = listing.circuit(name, task.checkpoint.name, task.graph)
@@ -59,7 +61,7 @@ class Loader:
         """With the files that they came from."""
         given: list[Any]
         if isinstance(circuits, Mapping) and not all(isinstance(value, Real | np.bool_) for value in circuits.values()):
-            given, names = list(circuits.values()), [str(name) for name in circuits]
+            given, names = list(circuits.values()), list(circuits)
         else:
             is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
             given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
@@ -91,16 +93,19 @@ def path_of(given: object) -> Path | None:
 def _names(given: Sequence[object]) -> list[Any]:
     """A file takes its stem. Where stems clash, files take the shortest ends of their paths that tell them apart."""
     paths = list(map(path_of, given))
-    others = [getattr(each, "name", str(each)) for each, path in zip(given, paths, strict=True) if not path]
+    others = {getattr(each, "name", str(each)) for each, path in zip(given, paths, strict=True) if not path}
+    by_stem = defaultdict[str, set[Path]](set)
+    for path in filter(None, paths):
+        by_stem[path.stem].add(path)
 
     def name(path: Path) -> str:
-        rivals = {other for other in paths if other and other != path and other.stem == path.stem}
+        rivals = by_stem[path.stem] - {path}
         for depth, with_suffix in product(range(1, len(path.parts) + 1), (False, True)):
             ends = [
                 Path(*each.parts[-depth:-1], each.name if with_suffix else each.stem).as_posix()
                 for each in (path, *rivals)
             ]
-            if ends[0] not in [*ends[1:], *others]:
+            if ends[0] not in ends[1:] and ends[0] not in others:
                 break
         return ends[0]
 

@@ -12,9 +12,9 @@ from contextlib import contextmanager, suppress
 from itertools import product
 from pathlib import Path
 
-from platformdirs import user_cache_path
 lazy import pandas as pd
 lazy import psutil
+lazy from platformdirs import user_cache_path
 
 from recgap_core.errors import RecgapError
 lazy from recgap_core.stable import digest, file_sha256

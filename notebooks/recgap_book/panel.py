@@ -18,6 +18,8 @@ LABELS = {
     "acdc": "ACDC",
     "edge-sp": "Edge-SP",
     "ioi": "IOI",
+    "mixed": "Mixed IOI",
+    "mixed on Pythia-160m": "Mixed IOI on Pythia-160m",
     "kl": "KL",
     "ld": "LD",
     "pd": "PD",

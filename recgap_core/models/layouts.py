@@ -5,10 +5,13 @@ norm whatever reads or writes the stream is centred.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
 from typing import Any
 
 import torch
 from torch import Tensor
+lazy from transformer_lens.config import TransformerBridgeConfig
+lazy from transformer_lens.weight_processing import ProcessWeights
 
 from recgap_core.models.config import Config
 from recgap_core.models.model import Model
@@ -21,17 +24,38 @@ def from_transformers(config: Config, original: Any) -> Model:
     blocks, final_norm, read_block = LAYOUTS.get(original.config.model_type, LAYOUTS["llama"])
     state, head = original.base_model.state_dict(), original.get_output_embeddings()
     outer = {"W_E": original.get_input_embeddings().weight, "W_pos": state.get("wpe.weight"), "W_U": head.weight}
-    outer |= {"b_U": head.bias, "w_1": state[f"{final_norm}.weight"], "b_1": state.get(f"{final_norm}.bias")}
+    outer |= {"b_U": head.bias, "w_U": state[f"{final_norm}.weight"], "shift_U": state.get(f"{final_norm}.bias")}
     layers = (read_block(_below(state, f"{blocks}.{layer}."), config.n_heads) for layer in range(config.n_layers))
-    return _processed(config, outer, layers, original)
+    return _processed(config, _stacked(config, outer, layers, original))
 
 
-def from_lens(config: Config, state: Mapping[str, Tensor], original: Any = None) -> Model:
+def from_lens(config: Config, state: Mapping[str, Tensor]) -> Model:
     """From TransformerLens's names. Weights that are processed already come out the same."""
+    return _processed(config, _lens_stacked(config, state, None))
+
+
+@torch.no_grad()
+def from_bridge(config: Config, bridge: Any) -> Model:
+    """Processed by TransformerLens itself, since the stored results of a loaded model are keyed by those very bits."""
+    state = {name: weight.to("cpu", torch.float32, copy=True) for name, weight in bridge.tl_parameters().items()}
+    for name in [name for name in state if name.endswith("W_gate")]:
+        state.setdefault(name.replace("W_gate", "b_gate"), torch.zeros(state[name].shape[1]))
+    settings = TransformerBridgeConfig(
+        **dict(zip(("n_heads", "d_model", "d_head"), state["blocks.0.attn.W_Q"].shape, strict=True)),
+        n_layers=config.n_layers,
+        n_ctx=config.n_ctx,
+        gated_mlp=config.gated,
+        positional_embedding_type="standard" if "pos_embed.W_pos" in state else "rotary",
+        normalization_type="RMS" if config.gated else "LN",
+    )
+    return _model(config, _lens_stacked(config, ProcessWeights.process_weights(state, settings), bridge.original_model))
+
+
+def _lens_stacked(config: Config, state: Mapping[str, Tensor], original: Any) -> Block:
     outer = {"W_E": state["embed.W_E"], "W_pos": state.get("pos_embed.W_pos"), "W_U": state["unembed.W_U"].T}
-    outer |= {"b_U": state.get("unembed.b_U"), "w_1": state.get("ln_final.w"), "b_1": state.get("ln_final.b")}
+    outer |= {"b_U": state.get("unembed.b_U"), "w_U": state.get("ln_final.w"), "shift_U": state.get("ln_final.b")}
     layers = (_lens(_below(state, f"blocks.{layer}."), config) for layer in range(config.n_layers))
-    return _processed(config, outer, layers, original)
+    return _stacked(config, outer, layers, original)
 
 
 def _gpt2(get: Weights, n_heads: int) -> Block:
@@ -75,7 +99,7 @@ def _lens(get: Weights, config: Config) -> Block:
     if config.activation:
         halves = ["gate", "in"] if config.gated else ["in"]
         block["W_in"] = torch.cat([get(f"mlp.W_{half}").T for half in halves])
-        block["b_in"] = torch.cat([get(f"mlp.b_{half}").expand(len(get("mlp.W_out"))) for half in halves])
+        block["b_in"] = torch.cat([get(f"mlp.b_{half}") for half in halves])
         block |= {"W_out": get("mlp.W_out").T, "b_out": get("mlp.b_out")}
     return block | _norms(get, "ln1", "ln2", gain="w", bias="b")
 
@@ -94,7 +118,7 @@ def _below(state: Mapping[str, Tensor], prefix: str) -> Weights:
             return weight.detach().to("cpu", torch.float32)
         if name.endswith(".bias"):
             return torch.zeros(len(get(name.removesuffix("bias") + "weight")))
-        if name.endswith((".w", ".b", ".b_gate")):
+        if name.endswith((".w", ".b")):
             return torch.tensor(float(name.endswith(".w")))
         raise KeyError(prefix + name)
 
@@ -102,37 +126,45 @@ def _below(state: Mapping[str, Tensor], prefix: str) -> Weights:
 
 
 @torch.no_grad()
-def _processed(config: Config, outer: Mapping[str, Tensor | None], layers: Iterable[Block], original: Any) -> Model:
-    def centred(weight: Tensor, dim: int = -1) -> Tensor:
-        return (
-            weight.sub_(weight.mean(dim, keepdim=True)) if config.norm_eps is not None and not config.gated else weight
-        )
+def _stacked(config: Config, outer: Mapping[str, Tensor | None], layers: Iterable[Block], original: Any) -> Block:
+    own = {name: torch.empty(0) for name in ("W_pos", "W_in", "b_in", "W_out", "b_out", "rotary")}
+    buffers = original.named_buffers() if original else ()
+    rotary = next((buffer for name, buffer in buffers if name.endswith(".inv_freq")), None)
+    for name, weight in {**outer, "rotary": rotary}.items():
+        if weight is not None:
+            own[name] = torch.empty(weight.shape).copy_(weight)
+    own.setdefault("b_U", torch.zeros(len(own["W_U"])))
+    for layer, block in enumerate(layers):
+        for name, weight in block.items():
+            own[name] = own[name] if layer else torch.empty(config.n_layers, *weight.shape)
+            own[name][layer] = weight
+    return own
+
+
+def _model(config: Config, weights: Block) -> Model:
+    return Model(config, **{each.name: weights[each.name] for each in fields(Model)[1:]})
+
+
+def _processed(config: Config, own: Block) -> Model:
+    """In place."""
+
+    def centre(weight: Tensor, dim: int = -1) -> None:
+        if config.norm_eps is not None and not config.gated and weight.numel():
+            weight -= weight.mean(dim, keepdim=True)
 
     def fold(weight: Tensor, bias: Tensor, gain: Tensor | None, shift: Tensor | None) -> None:
         bias += 0 if shift is None else weight @ shift.expand(weight.shape[-1])
-        centred(weight.mul_(1 if gain is None else gain))
+        centre(weight.mul_(1 if gain is None else gain))
 
-    own = {name: torch.empty(0) for name in ("W_pos", "W_in", "b_in", "W_out", "b_out")}
-    own |= {
-        name: each.to("cpu", torch.float32, copy=True, memory_format=torch.contiguous_format)
-        for name, each in outer.items()
-        if each is not None
-    }
-    own.setdefault("b_U", torch.zeros(len(own["W_U"])))
-    fold(own["W_U"], own["b_U"], own.pop("w_1", None), own.pop("b_1", None))
+    fold(own["W_U"], own["b_U"], own.get("w_U"), own.get("shift_U"))
     for name in ("W_U", "b_U"):
         own[name] -= own[name].mean(dim=0)
-    for layer, block in enumerate(layers):
-        norms = [(block.pop(f"w_{at}"), block.pop(f"b_{at}")) for at in (1, 2)]
-        for name, weight in block.items():
-            own[name] = own[name] if layer else torch.empty(config.n_layers, *weight.shape)
-            block[name] = own[name][layer].copy_(weight)
-        fold(block["W_QKV"], block["b_QKV"], *norms[0])
-        block["b_O"] += block["b_QKV"][2].flatten() @ block["W_O"].flatten(0, 1)
-        block["b_QKV"][2] = 0
+    for layer in range(config.n_layers):
+        fold(*(own[name][layer] for name in ("W_QKV", "b_QKV", "w_1", "b_1")))
+        own["b_O"][layer] += own["b_QKV"][layer, 2].flatten() @ own["W_O"][layer].flatten(0, 1)
+        own["b_QKV"][layer, 2] = 0
         if config.activation:
-            fold(block["W_in"], block["b_in"], *norms[1])
+            fold(*(own[name][layer] for name in ("W_in", "b_in", "w_2", "b_2")))
     for name, dim in {"W_E": -1, "W_pos": -1, "W_O": -1, "b_O": -1, "W_out": 1, "b_out": -1}.items():
-        own[name] = centred(own[name], dim) if own[name].numel() else own[name]
-    rotary = [buffer for name, buffer in original.named_buffers() if name.endswith(".inv_freq")] if original else []
-    return Model(config, **own, rotary=rotary[0].to("cpu", torch.float32, copy=True) if rotary else torch.empty(0))
+        centre(own[name], dim)
+    return _model(config, own)

@@ -19,7 +19,7 @@ from recgap_core.models.checkpoint import Checkpoint, fetch, plain_tokenizer, re
 from recgap_core.models.config import Config
 from recgap_core.stable import digest
 lazy from recgap_core.models.conversion import checked_model, read_converted
-lazy from recgap_core.models.layouts import from_lens
+lazy from recgap_core.models.layouts import from_bridge
 lazy from recgap_core.models.model import Model
 
 CONVERSION = 3  # raise it whenever `Model`'s layout or the processing changes
@@ -42,17 +42,12 @@ def _open_files(name: str) -> LanguageModel:
     source: str | Path = ALIASES.get(name) or (resolved(name) if resolved(name).is_dir() or name[:1] in "~/." else name)
     settings = read_settings(path := fetch(source, "config.json"), required=["model_type"])
     # The hub has just said that this folder is current, so it need not be asked about the files that are there.
-    local = (
-        path.parent
-        if all((path.parent / name).exists() for name in ("model.safetensors", "tokenizer.json"))
-        else source
-    )
+    is_whole = all((path.parent / file).exists() for file in ("model.safetensors", "tokenizer.json"))
+    local = path.parent if is_whole else source
     config, weights, spelled = config_of(name, settings), _weight_files(local), json.dumps(settings, sort_keys=True)
     meaning = _gpt2_meaning(config, settings, weights) if settings["model_type"] == "gpt2" else [spelled]
-    tokenizer, identity = (
-        read_tokenizer(fetch(local, "tokenizer.json")),
-        digest(*map(remembered_sha256, weights), *meaning),
-    )
+    tokenizer = read_tokenizer(fetch(local, "tokenizer.json"))
+    identity = digest(*map(remembered_sha256, weights), *meaning)
     read = partial(_read, name, weights[0].parent, config, digest(identity, spelled, CONVERSION))
     return LanguageModel(
         Checkpoint(name, identity, config, read), tokenizer, partial(_bos, source, tokenizer, settings)
@@ -86,9 +81,8 @@ def _weight_files(source: str | Path) -> list[Path]:
 def _bos(source: str | Path, tokenizer: Tokenizer, settings: Mapping[str, Any]) -> tuple[int] | None:
     """The tokenizer's own: what it prepends, or else what its files name. A config.json often has a stale default."""
     encoded = tokenizer.encode("a")
-    names = (
-        () if source in ALIASES.values() else ("tokenizer_config.json", "special_tokens_map.json")
-    )  # GPT-2's name none
+    # GPT-2's files name none, so the hub is not asked for them.
+    names = () if source in ALIASES.values() else ("tokenizer_config.json", "special_tokens_map.json")
     if encoded.special_tokens_mask[:1] == [1]:
         return (encoded.ids[0],)
     for path in filter(None, (fetch(source, name, is_optional=True) for name in names)):
@@ -115,7 +109,7 @@ def _open_bridge(bridge: Any) -> LanguageModel:
         model = checked_model(
             name,
             config,
-            lambda: from_lens(config, bridge.tl_parameters(), bridge.original_model),
+            lambda: from_bridge(config, bridge),
             lambda tokens: bridge(tokens.to(bridge.cfg.device)),
         )
     finally:

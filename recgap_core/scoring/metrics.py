@@ -69,3 +69,10 @@ METRICS = {
 }
 KL, Q = map(list(METRICS).index, ("kl", "q"))
 SCORES = [name for name in METRICS if name != "q"]  # of faithfulness; Q is the behaviour that they are held to
+
+
+def all_metrics(readout: Readout) -> Float[Tensor, "circuit metric prompt"]:
+    """Means over the scored positions."""
+    values = torch.stack([metric.measure(readout) for metric in METRICS.values()], dim=1)
+    values[:, KL].clamp_(min=0)
+    return values.unflatten(2, (len(readout.judge.prompts), -1)).mean(dim=3)

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool
 from torch import Tensor
 
 from recgap_core.circuits.circuit import Circuit
@@ -16,16 +15,9 @@ from recgap_core.models.devices import exact_float32
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import Job
 from recgap_core.scoring.judge import Judge, Readout
-from recgap_core.scoring.metrics import KL, METRICS, Values
+from recgap_core.scoring.metrics import Values, all_metrics
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
-
-
-def all_metrics(readout: Readout) -> Float[Tensor, "circuit metric prompt"]:
-    """Means over the scored positions."""
-    values = torch.stack([metric.measure(readout) for metric in METRICS.values()], dim=1)
-    values[:, KL].clamp_(min=0)
-    return values.unflatten(2, (len(readout.judge.prompts), -1)).mean(dim=3)
 
 
 class _Warm(threading.local):

@@ -14,7 +14,7 @@ from recgap_core.models.config import Config
 from recgap_core.models.devices import exact_float32
 from recgap_core.models.model import Model
 from recgap_core.scoring.judge import Judge, Readout
-from recgap_core.scoring.scorer import all_metrics
+from recgap_core.scoring.metrics import all_metrics
 from recgap_core.tasks.prompts import Answers, Prompts
 
 

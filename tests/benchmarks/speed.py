@@ -147,7 +147,7 @@ def checked_difference(python, task, circuits, intervention, reply):
 def pool_rows(name, python, rate):
     task = mixed_task(name) if name in MIXED else with_one_donor(recgap.load_task(name))
     is_real = not task.is_replica
-    pool = [task.reference, *recgap.controlled_edits(task.reference)]
+    pool = [task.reference, *recgap.controlled_edits(task.reference, range(810, 815 if name in MIXED else 820))]
     stream = random_stream("benchmark", name)
     samples = [stream.permutation(np.array(pool))[: 1 if is_real else 10].tolist() for _ in INTERVENTIONS]
     trials = list(map(trial_of, samples, INTERVENTIONS, strict=True))

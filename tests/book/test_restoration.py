@@ -1,8 +1,6 @@
 import shutil
 from dataclasses import replace
 
-import pandas as pd
-
 import recgap_core as recgap
 from recgap_book.restoration import COLUMNS, Restorations, outcomes
 from recgap_core.ranking.restoration import LEVELS, Case, restoring_from_donors, search
@@ -44,6 +42,7 @@ def test_every_input_of_a_case_is_in_its_key():
 def test_more_levels_add_to_the_stored_ones(tmp_path, monkeypatch):
     cases, store = [Case(BETTER, WORSE, "zero"), Case(WORSE, BETTER, "mean", seed=1)], Store(tmp_path / "in steps")
     expected = outcomes(TASK, cases, Runner.of(tmp_path / "at once", "cpu"), (80, 20)).drop(columns="cpu_seconds")
+    shutil.copytree(tmp_path / "at once" / "scores", store.folder / "scores")  # other company would round otherwise
     outcomes(TASK, cases, Runner.of(store, "cpu"), (20,))
     searched = []
 
@@ -52,5 +51,5 @@ def test_more_levels_add_to_the_stored_ones(tmp_path, monkeypatch):
         return search(cases, measure, levels)
 
     monkeypatch.setattr("recgap_book.restoration.search", noting)
-    pd.testing.assert_frame_equal(outcomes(TASK, cases, Runner.of(store, "cpu"), (80, 20))[expected.columns], expected)
+    assert outcomes(TASK, cases, Runner.of(store, "cpu"), (80, 20))[expected.columns].equals(expected)
     assert searched == [[80]]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from recgap_core.scoring.judge import Judge, Readout
-from recgap_core.scoring.scorer import all_metrics
+from recgap_core.scoring.metrics import all_metrics
 from recgap_core.tasks.prompts import Answers, Prompts
 from tests.oracles import random_model
 from tests.strategies import seeds
