@@ -70,7 +70,11 @@ def scorecard(tasks: Sequence[Task], settings: Settings) -> list[Claim]:
 
 def scorecard_html(claims: Sequence[Claim]) -> str:
     def figure(interval: Interval | None) -> str:
-        return str(interval).replace("(", '<span class="paper">(') + "</span>" if interval else "–"
+        return (
+            str(interval).replace(" (", '<br><span class="paper" style="white-space: nowrap">(') + "</span>"
+            if interval
+            else "–"
+        )
 
     rows = [
         {

@@ -47,7 +47,7 @@ def operations(task, circuits, device):
     counter, attention = Counter(), F.scaled_dot_product_attention
 
     def fused(*args, **kwargs):
-        """It is one operation on a real device. The meta device spells it out."""
+        """Counted as one operation, although the meta device spells it out."""
         before, result = counter.operations, attention(*args, **kwargs)
         counter.operations = before + 1
         return result
