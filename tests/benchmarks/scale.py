@@ -22,10 +22,8 @@ from recgap_core.circuits.edits import edit
 from recgap_core.discovery.methods import METHODS
 from recgap_core.ranking.restoration import Case
 from recgap_core.runs.discovery import obtain
-from recgap_core.runs.executor import Executor
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.scoring import gather
-from recgap_core.runs.store import Store
 from recgap_core.scoring.jobs import list_jobs
 from tests.benchmarks.speed import with_one_donor
 
@@ -42,8 +40,7 @@ def section_3_on_interpbench(store):
             task,
             [task.reference, *recgap.controlled_edits(task.reference)],
             RANKING_CONDITIONS,
-            Store.of(store),
-            Executor(),
+            Runner.of(store),
         )
 
 
@@ -107,7 +104,7 @@ def long_prompts(store, length, method=None, **settings):
 
 def tables_of_the_large_profile(store):
     """Only the reading is timed, so the store is filled with noise."""
-    settings = Settings(REPLICA_PANEL, PROFILES["large"], "", Executor(), Store(Path(store)))
+    settings = Settings(REPLICA_PANEL, PROFILES["large"], "", Runner.of(store))
     tasks, rng = settings.tasks(), np.random.default_rng(0)
     for task in tasks:
         for run in (run for method in METHODS for run in runs_of(task, method, settings.profile)):
