@@ -51,8 +51,8 @@ class Scorer:
             warm.context, warm.job = self.context(job), job.key
         if warm.intact is None and any(circuit.restored for circuit in circuits):
             warm.intact = record(model, model.place(prompts.tokens if prompts.restorers is None else prompts.restorers))
-            if prompts.restorers is None:
-                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_scored :]
+            if prompts.restorers is None:  # a view would keep the whole recorded run alive with the judge
+                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_scored :].clone()
         tokens = model.place(prompts.tokens)
         streams = run_circuits(
             model, circuits, tokens, warm.context, prompts.n_scored, intact=warm.intact, progress=progress
