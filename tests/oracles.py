@@ -9,12 +9,13 @@ from recgap_core.models.config import Config
 from recgap_core.models.model import Model
 
 SLOW_ACTIVATIONS = {"gelu": F.gelu, "gelu_new": partial(F.gelu, approximate="tanh"), "relu": F.relu, "silu": F.silu}
+STYLES = ("rotary", "parallel", "gated", "capped", "windowed", "qk-normed")
 
 
 def random_model(
     seed, n_layers=2, n_heads=2, activation="gelu_new", norm=True, causal=True, vocab=13, d_model=8, style=""
 ):
-    """In float64, and processed as `Model` assumes. `style` may hold the words rotary, parallel and gated."""
+    """In float64, and processed as `Model` assumes. `style` may hold any of the `STYLES`."""
     generator = torch.Generator().manual_seed(seed)
 
     def normal(*shape, centred=None):
@@ -23,8 +24,10 @@ def random_model(
 
     d_head, d_mlp = 3 + 2 * ("rotary" in style), 10
     gated, parallel = ("gated" in style, "parallel" in style) if activation else (False, False)
+    extras = {"attention_cap": 1.5, "logit_cap": 2.0} if "capped" in style else {}
+    extras["windows"] = (2, None, 3)[:n_layers] if "windowed" in style and causal else ()
     return Model(
-        Config(n_layers, n_heads, d_model, 12, activation, 1e-5 if norm else None, causal, parallel, gated),
+        Config(n_layers, n_heads, d_model, 12, activation, 1e-5 if norm else None, causal, parallel, gated, **extras),
         W_E=normal(vocab, d_model, centred=-1),
         W_pos=normal(0 if "rotary" in style else 12, d_model, centred=-1),
         W_QKV=normal(n_layers, 3, n_heads, d_head, d_model),
@@ -38,11 +41,12 @@ def random_model(
         W_U=normal(vocab, d_model),
         b_U=normal(vocab),
         rotary=torch.tensor([1.0, 0.3] * ("rotary" in style), dtype=torch.float64),
+        qk_gains=1 + normal(n_layers, 2, d_head) if "qk-normed" in style and norm else None,
     )
 
 
 def random_style(rng):
-    return " ".join(word for word in ("rotary", "parallel", "gated") if rng.random() < 0.35)
+    return " ".join(word for word in STYLES[:3] if rng.random() < 0.35)
 
 
 def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=lambda source, output: output):
@@ -53,8 +57,7 @@ def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=
     m, config, outputs = model, model.config, {}
 
     def read(receiver, stream, upstream):
-        stream, eps = edit(receiver, stream, upstream), config.norm_eps
-        return stream if eps is None else F.rms_norm(stream, stream.shape[-1:], eps=eps)
+        return rms_norm(m, edit(receiver, stream, upstream))
 
     def write(source, output):
         outputs[source] = patch(source, output)
@@ -70,8 +73,7 @@ def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=
                 read(f"{name}<{port}>", before, upstream) @ m.W_QKV[layer, i, head].T + m.b_QKV[layer, i, head]
                 for i, port in enumerate("qkv")
             )
-            z = F.scaled_dot_product_attention(rotated(q, m.rotary), rotated(k, m.rotary), v, is_causal=config.causal)
-            stream = stream + write(name, z @ m.W_O[layer, head])
+            stream = stream + write(name, pattern(m, layer, q, k) @ v @ m.W_O[layer, head])
         if config.activation:
             normed = read(f"m{layer}", *((before, upstream) if config.parallel else (stream, dict(outputs))))
             hidden = normed @ m.W_in[layer].T + m.b_in[layer]
@@ -81,7 +83,27 @@ def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=
             else:
                 hidden = SLOW_ACTIVATIONS[config.activation](hidden)
             stream = stream + write(f"m{layer}", hidden @ m.W_out[layer].T + m.b_out[layer])
-    return read("logits", stream, dict(outputs)) @ m.W_U.T + m.b_U, outputs
+    return capped(read("logits", stream, dict(outputs)) @ m.W_U.T + m.b_U, config.logit_cap), outputs
+
+
+def pattern(model, layer, q, k):
+    config, distance = model.config, torch.arange(len(q))[:, None] - torch.arange(len(q))
+    if model.qk_gains is not None:
+        q, k = (rms_norm(model, x) * gain for x, gain in zip((q, k), model.qk_gains[layer], strict=True))
+    scores = capped(rotated(q, model.rotary) @ rotated(k, model.rotary).T / q.shape[1] ** 0.5, config.attention_cap)
+    if config.causal:
+        window = config.windows and config.windows[layer] or len(q)
+        scores = scores.masked_fill((distance < 0) | (distance >= window), -torch.inf)
+    return scores.softmax(dim=1)
+
+
+def rms_norm(model, x):
+    eps = model.config.norm_eps
+    return x if eps is None else x / (x.square().mean(dim=-1, keepdim=True) + eps).sqrt()
+
+
+def capped(x, cap):
+    return cap * torch.tanh(x / cap) if cap else x
 
 
 def rotated(x, frequencies):

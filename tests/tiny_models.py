@@ -32,9 +32,9 @@ FAMILIES = {
 }
 
 
-def save_tiny(family, folder, **options):
+def save_tiny(family, folder, seed=0, **options):
     kind, settings = FAMILIES[family]
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     config = AutoConfig.for_model(kind, vocab_size=50257, bos_token_id=50256, **settings)
     model = AutoModelForCausalLM.from_config(config).eval()
     for parameter in model.parameters():

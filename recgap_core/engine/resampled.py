@@ -44,7 +44,7 @@ class Resampled:
     ) -> Float[Tensor, "head_or_variant prompt pos d_head"]:
         """Live z less the donor's at the queries' positions, of several heads or of one head's variants."""
         return (
-            self.model.attend(query, key, value, self.past[layer][:, heads])
+            self.model.attend(query, key, value, self.past[layer][:, heads], layer)
             - self.context.outputs[stage][heads, :, -query.shape[2] :]
         )
 

@@ -49,7 +49,9 @@ def _load(checkpoint: Checkpoint, device: str) -> Model:
     return model if model.W_E.dtype == torch.float64 and device.startswith("mps") else model.to(device)
 
 
-def fetch(source: str | Path, filename: str, advice: str = "", *, is_optional: bool = False) -> Any:
+def fetch(
+    source: str | Path, filename: str, advice: str = "", *, is_optional: bool = False, revision: str | None = None
+) -> Any:
     """The path of a model's file, from a folder if `source` is one, and else from the Hugging Face hub.
 
     An optional file is None only if the model is known to have none, and never because the hub could not be asked.
@@ -59,13 +61,14 @@ def fetch(source: str | Path, filename: str, advice: str = "", *, is_optional: b
             raise RecgapError(f"the folder {source} has no {filename}{advice}")
         return path if path.is_file() else None
     try:
-        return Path(huggingface_hub.hf_hub_download(source, filename))
+        return Path(huggingface_hub.hf_hub_download(source, filename, revision=revision))
     except Exception as error:  # the hub's client raises from three libraries, with no common base
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         is_absent = getattr(response, "status_code", 0) == 404
-        if is_optional and (is_absent or huggingface_hub.try_to_load_from_cache(source, filename)):
+        if is_optional and (is_absent or huggingface_hub.try_to_load_from_cache(source, filename, revision=revision)):
             return None
-        raise RecgapError(f"cannot download {filename} of the model {source!r} ({reason(error)}){advice}") from error
+        model = f"the model {source!r}" + (f" at the revision {revision!r}" if revision else "")
+        raise RecgapError(f"cannot download {filename} of {model} ({reason(error)}){advice}") from error
 
 
 def read_settings(path: Path, required: Sequence[str]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 CACHED_FLOATS = 2**17  # several passes over this many stay in the cores' own caches
@@ -39,31 +39,34 @@ ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
+def soft_cap(x: Float[Tensor, "*shape"], cap: float | None) -> Float[Tensor, "*shape"]:
+    return x if cap is None else (x / cap).tanh() * cap
+
+
 def attend(
     query: Float[Tensor, "*batch query d_head"],
     key: Float[Tensor, "*batch key d_head"],
     value: Float[Tensor, "*batch key d_head"],
     causal: bool,
+    seen: Bool[Tensor, "query key"] | None = None,
+    cap: float | None = None,
 ) -> Float[Tensor, "*batch query d_head"]:
-    """Scaled dot-product attention, the queries being the last positions.
+    """Scaled dot-product attention, the queries being the last positions. `seen` takes the place of the causal mask.
 
     Written out, it is fastest on a CPU's short prompts. torch's own needs no memory for heads × length².
     """
     n_keys, n_queries = key.shape[-2], query.shape[-2]
-    if n_keys > SHORT_KEYS or not key.is_cpu:
-        batch, is_square = (
-            torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2]),
-            n_queries == n_keys,
-        )
+    causal = causal and seen is None
+    if cap is None and (n_keys > SHORT_KEYS or not key.is_cpu):
+        batch = torch.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2])
         ports = [port if port.shape[:-2] == batch else port.expand(*batch, -1, -1) for port in (query, key, value)]
-        seen = (
-            None
-            if is_square or not causal
-            else key.new_ones(n_queries, n_keys, dtype=torch.bool).tril_(n_keys - n_queries)
-        )
-        return F.scaled_dot_product_attention(ports[0], ports[1], ports[2], seen, is_causal=causal and is_square)
-    scores = key @ (query * query.shape[-1] ** -0.5).mT
-    if causal and n_queries > 1:
+        if causal and n_queries != n_keys:
+            causal, seen = False, key.new_ones(n_queries, n_keys, dtype=torch.bool).tril_(n_keys - n_queries)
+        return F.scaled_dot_product_attention(ports[0], ports[1], ports[2], seen, is_causal=causal)
+    scores = soft_cap(key @ (query * query.shape[-1] ** -0.5).mT, cap)
+    if seen is not None:
+        scores += torch.where(seen.T, 0, -math.inf)
+    elif causal and n_queries > 1:
         scores += scores.new_full((n_keys, n_queries), -math.inf).tril_(n_queries - n_keys - 1)
     return scores.softmax(-2).mT @ value
 

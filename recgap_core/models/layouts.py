@@ -141,8 +141,8 @@ def _stacked(config: Config, outer: Mapping[str, Tensor | None], layers: Iterabl
     return own
 
 
-def _model(config: Config, weights: Block) -> Model:
-    return Model(config, **{each.name: weights[each.name] for each in fields(Model)[1:]})
+def _model(config: Config, weights: Mapping[str, Any]) -> Model:
+    return Model(config, **{each.name: weights[each.name] for each in fields(Model) if each.name in weights})
 
 
 def _processed(config: Config, own: Block) -> Model:

@@ -2,20 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
+from recgap_core.models.branches import Branches
 from recgap_core.models.config import Config
-from recgap_core.models.kernels import ACTIVATIONS, after, attend, rotate
-from recgap_core.models.products import Affine, by_head
+from recgap_core.models.kernels import ACTIVATIONS, after, attend, rotate, soft_cap
+from recgap_core.models.products import Affine, Kernel, by_head
 
 VOCAB_TILE = 3072  # on a CPU
 BLOCK_MATRICES = ("W_QKV", "W_O", "W_in", "W_out")
+SHARED_WITH_VIEWS = ("vocabulary_tiles", "_ports", "_attention_maps", "_mlp_maps")
 type Index = int | slice | Int[Tensor, " chosen"]
 type Past = Float[Tensor, "2 #head #prompt past d_head"]  # keys and values
 
@@ -43,9 +45,25 @@ class Model:
     W_U: Float[Tensor, "vocab_out d_model"]
     b_U: Float[Tensor, " vocab_out"]
     rotary: Float[Tensor, " frequency"] = field(default_factory=lambda: torch.empty(0))
+    qk_gains: Float[Tensor, "layer 2 d_head"] | None = None  # of norms on each head's queries and keys
+    output_gains: Float[Tensor, "layer 2 d_model"] | None = None  # of norms on the heads' sum and the MLP's output
+    branches: Branches | None = None
 
     def weights(self) -> dict[str, Tensor]:
-        return {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        return {each.name: value for each in fields(self) if isinstance(value := getattr(self, each.name), Tensor)}
+
+    def branched(self, prompt_length: int, lengths: Sequence[int]) -> Model:
+        """A view that reads each sequence as a prompt, followed by branches of these lengths."""
+        branches = Branches(prompt_length, tuple(lengths)) if any(lengths) else None
+        if branches == self.branches:
+            return self
+        view = replace(self, branches=branches)
+        vars(view).update({name: getattr(self, name) for name in SHARED_WITH_VIEWS})
+        return view
+
+    def positions(self, length: int) -> Int[np.ndarray, " pos"]:
+        """Those of a sequence's first tokens."""
+        return self.branches.positions()[:length] if self.branches else np.arange(length)
 
     def to(self, target: torch.device | torch.dtype | str) -> Model:
         """In bfloat16, only the blocks' matrices are narrowed. Streams and scores stay in float32."""
@@ -77,8 +95,8 @@ class Model:
         for layer in range(self.config.n_layers):
             ports = self.project_all(layer, stream)
             query, key, value = ports
-            z = visit(stream, ports, self.attend(query, key, value, past[layer] if past else None))
-            before, stream = stream, stream + self.sum_heads(layer, z) + self.b_O[layer]
+            z = visit(stream, ports, self.attend(query, key, value, past[layer] if past else None, layer))
+            before, stream = stream, stream + self.norm_output(layer, 0, self.sum_heads(layer, z)) + self.b_O[layer]
             read = before if self.config.parallel else stream
             positions = slice(-n_scored if layer == self.config.n_layers - 1 else 0, None)  # only the logits follow
             stream = stream[:, positions]
@@ -89,10 +107,17 @@ class Model:
 
     def embed(self, tokens: Int[Tensor, "prompt pos"]) -> Float[Tensor, "prompt pos d_model"]:
         embedded = F.embedding(tokens, self.W_E)
-        return embedded + self.W_pos[: tokens.shape[1]] if len(self.W_pos) else embedded
+        positions = self._positions(tokens.shape[1]) if self.branches else slice(tokens.shape[1])
+        return embedded + self.W_pos[positions] if len(self.W_pos) else embedded
 
     def normalize(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch d_model"]:
         return stream if self.config.norm_eps is None else stream * self.norm_scale(stream)
+
+    def norm_output(
+        self, layer: int, sublayer: int, output: Float[Tensor, "*batch d_model"]
+    ) -> Float[Tensor, "*batch d_model"]:
+        """What the stream gets of the heads' sum (sublayer 0) or of the MLP's output (1)."""
+        return output if self.output_gains is None else self.normalize(output) * self.output_gains[layer, sublayer]
 
     def project(
         self, layer: int, ports: Index, streams: Float[Tensor, "*port row d_model"]
@@ -130,14 +155,19 @@ class Model:
         key: Float[Tensor, "*batch key d_head"],
         value: Float[Tensor, "*batch key d_head"],
         past: Past | None = None,
+        layer: int = 0,
     ) -> Float[Tensor, "*batch query d_head"]:
         """The keys, after those of `past`, start at the first position. The queries are the last ones."""
         if past is not None:
             key, value = after(past[0], key), after(past[1], value)
+        config, n_queries, n_keys = self.config, query.shape[-2], key.shape[-2]
+        if self.qk_gains is not None:
+            ports = zip((query, key), self.qk_gains[layer], strict=True)
+            query, key = (F.rms_norm(port, gain.shape, gain, config.norm_eps) for port, gain in ports)
         if len(self.rotary):
-            angles = torch.arange(key.shape[-2], device=key.device)[:, None] * self.rotary
-            query, key = rotate(query, angles[-query.shape[-2] :]), rotate(key, angles)
-        return attend(query, key, value, self.config.causal)
+            angles = self._positions(n_keys)[:, None] * self.rotary
+            query, key = rotate(query, angles[-n_queries:]), rotate(key, angles)
+        return attend(query, key, value, config.causal, self._seen(layer, n_queries, n_keys), config.attention_cap)
 
     def sum_heads(self, layer: int, z: Float[Tensor, "head prompt pos d_head"]) -> Float[Tensor, "prompt pos d_model"]:
         return self._attention_maps[layer][1](z.permute(1, 2, 0, 3).flatten(2))
@@ -147,8 +177,10 @@ class Model:
         activate, hidden = ACTIVATIONS[str(self.config.activation)], expand(self.normalize(stream).flatten(0, -2))
         if self.config.gated:
             gate, hidden = hidden.chunk(2, dim=1)
-            return contract(activate(gate.contiguous()) * hidden).view(stream.shape)
-        return contract(activate(hidden)).view(stream.shape)
+            hidden = activate(gate.contiguous()) * hidden
+        else:
+            hidden = activate(hidden)
+        return self.norm_output(layer, 1, contract(hidden).view(stream.shape))
 
     def logits(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
         return self.unembed(self.normalize(stream))
@@ -156,12 +188,32 @@ class Model:
     def unembed(self, rows: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch vocab_out"]:
         return torch.cat([tile(rows) for tile in self.vocabulary_tiles], dim=-1)
 
+    def soft_cap(self, logits: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
+        return soft_cap(logits, self.config.logit_cap)
+
     @cached_property
     @torch.enable_grad()
-    def vocabulary_tiles(self) -> list[Affine]:
+    def vocabulary_tiles(self) -> list[Kernel]:
         """The unembedding of a normalized stream, in pieces whose logits fit in the cache."""
         size = VOCAB_TILE if self.W_U.is_cpu else len(self.W_U)
-        return list(map(Affine, self.W_U.split(size), self.b_U.split(size), strict=True))
+        tiles = map(Affine, self.W_U.split(size), self.b_U.split(size), strict=True)
+        return [partial(_capped, tile, self.config.logit_cap) for tile in tiles]
+
+    def _positions(self, length: int) -> Int[Tensor, " pos"]:
+        return self._branching[0][:length] if self.branches else torch.arange(length, device=self.device)
+
+    def _seen(self, layer: int, n_queries: int, n_keys: int) -> Bool[Tensor, "query key"] | None:
+        """Which keys each query sees, unless that is the causal rule alone."""
+        seen = self._branching[1][n_keys - n_queries : n_keys, :n_keys] if self.branches else None
+        if not self.config.windows or (window := self.config.windows[layer] or n_keys) >= n_keys:
+            return seen
+        distances = (positions := self._positions(n_keys))[-n_queries:, None] - positions
+        return (distances >= 0 if seen is None else seen) & (distances < window)
+
+    @cached_property
+    def _branching(self) -> tuple[Int[Tensor, " pos"], Bool[Tensor, "query key"]]:
+        assert self.branches
+        return self.place(self.branches.positions()), self.place(self.branches.seen())
 
     @cached_property
     @torch.enable_grad()
@@ -183,3 +235,7 @@ class Model:
     def norm_scale(self, stream: Float[Tensor, "*batch d_model"]) -> Float[Tensor, "*batch 1"]:
         norm = torch.linalg.vector_norm(stream, dim=-1, keepdim=True)
         return (norm.square() / self.config.d_model + (self.config.norm_eps or 0)).rsqrt()
+
+
+def _capped(tile: Affine, cap: float | None, rows: Tensor) -> Tensor:
+    return soft_cap(tile(rows), cap)

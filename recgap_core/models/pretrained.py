@@ -24,6 +24,7 @@ lazy from recgap_core.models.model import Model
 
 CONVERSION = 3  # raise it whenever `Model`'s layout or the processing changes
 ALIASES = {"gpt2": "openai-community/gpt2"}
+type Fetch = Callable[..., Any]  # `fetch`, for one model and revision
 
 
 @dataclass(frozen=True)
@@ -33,24 +34,35 @@ class LanguageModel:
     bos: Callable[[], tuple[int] | None]  # may need a download, which the built-in tasks do without
 
 
-def open_model(model: str | Path | Any) -> LanguageModel:
-    """From a hub name, a folder or a `TransformerBridge`."""
-    return _open_files(str(model)) if isinstance(model, str | Path) else _open_bridge(model)
+def open_model(model: str | Path | Any, revision: str | None = None) -> LanguageModel:
+    """From a folder, a `TransformerBridge`, or a hub name, which may have a branch, tag or commit as `revision`."""
+    if isinstance(model, str | Path):
+        return _open_files(str(model), revision)
+    if revision is not None:
+        raise RecgapError(f"a loaded model has no revision {revision!r}; give its name on the hub instead")
+    return _open_bridge(model)
 
 
-def _open_files(name: str) -> LanguageModel:
+def _open_files(name: str, revision: str | None) -> LanguageModel:
     source: str | Path = ALIASES.get(name) or (resolved(name) if resolved(name).is_dir() or name[:1] in "~/." else name)
-    settings = read_settings(path := fetch(source, "config.json"), required=["model_type"])
+    if revision is not None and isinstance(source, Path):
+        raise RecgapError(f"the folder {name} has no revision {revision!r}; only a model on the hub has revisions")
+    get = partial(fetch, source, revision=revision)
+    settings = read_settings(path := get("config.json"), required=["model_type"])
     # The hub has just said that this folder is current, so it need not be asked about the files that are there.
     is_whole = all((path.parent / file).exists() for file in ("model.safetensors", "tokenizer.json"))
-    local = path.parent if is_whole else source
-    config, weights, spelled = config_of(name, settings), _weight_files(local), json.dumps(settings, sort_keys=True)
+    local = partial(fetch, path.parent) if is_whole else get
+    config, weights, spelled = (
+        config_of(name, settings),
+        _weight_files(source, local),
+        json.dumps(settings, sort_keys=True),
+    )
     meaning = _gpt2_meaning(config, settings, weights) if settings["model_type"] == "gpt2" else [spelled]
-    tokenizer = read_tokenizer(fetch(local, "tokenizer.json"))
+    tokenizer = read_tokenizer(local("tokenizer.json"))
     identity = digest(*map(remembered_sha256, weights), *meaning)
     read = partial(_read, name, weights[0].parent, config, digest(identity, spelled, CONVERSION))
     return LanguageModel(
-        Checkpoint(name, identity, config, read), tokenizer, partial(_bos, source, tokenizer, settings)
+        Checkpoint(name, identity, config, read), tokenizer, partial(_bos, source, get, tokenizer, settings)
     )
 
 
@@ -69,23 +81,23 @@ def _gpt2_meaning(config: Config, settings: Mapping[str, Any], weights: list[Pat
     return meaning + ["untied"] * (not settings.get("tie_word_embeddings", True))
 
 
-def _weight_files(source: str | Path) -> list[Path]:
-    if whole := fetch(source, "model.safetensors", is_optional=True):
+def _weight_files(source: str | Path, get: Fetch) -> list[Path]:
+    if whole := get("model.safetensors", is_optional=True):
         return [whole]
-    if not (index := fetch(source, "model.safetensors.index.json", is_optional=True)):
+    if not (index := get("model.safetensors.index.json", is_optional=True)):
         raise RecgapError(f"{source} has no model.safetensors; recgap reads only safetensors weights")
     shards = sorted(set(read_settings(index, required=["weight_map"])["weight_map"].values()))
-    return [fetch(source, shard, f", a shard that {index.name} lists") for shard in shards]
+    return [get(shard, f", a shard that {index.name} lists") for shard in shards]
 
 
-def _bos(source: str | Path, tokenizer: Tokenizer, settings: Mapping[str, Any]) -> tuple[int] | None:
+def _bos(source: str | Path, get: Fetch, tokenizer: Tokenizer, settings: Mapping[str, Any]) -> tuple[int] | None:
     """The tokenizer's own: what it prepends, or else what its files name. A config.json often has a stale default."""
     encoded = tokenizer.encode("a")
     # GPT-2's files name none, so the hub is not asked for them.
     names = () if source in ALIASES.values() else ("tokenizer_config.json", "special_tokens_map.json")
     if encoded.special_tokens_mask[:1] == [1]:
         return (encoded.ids[0],)
-    for path in filter(None, (fetch(source, name, is_optional=True) for name in names)):
+    for path in filter(None, (get(name, is_optional=True) for name in names)):
         if token := read_settings(path, required=[]).get("bos_token"):
             found = tokenizer.token_to_id(token["content"] if isinstance(token, dict) else token)
             return None if found is None else (found,)

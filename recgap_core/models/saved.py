@@ -1,9 +1,9 @@
 """Processed models as safetensors files: the replicas in the package, and the cache of converted checkpoints."""
 
 import json
-from dataclasses import asdict
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from safetensors import safe_open
 lazy from safetensors.torch import load_file, save_file
@@ -23,15 +23,17 @@ def open_replica(name: str) -> Checkpoint:
 
 
 def load_model(path: Path) -> Model:
-    return Model(_config(path), **load_file(path))
+    weights: dict[str, Any] = load_file(path)
+    return Model(_config(path), **weights)
 
 
 def save_model(model: Model, path: Path) -> None:
     weights = {name: weight.detach().cpu().contiguous() for name, weight in model.weights().items()}
     with atomic(path) as scratch:
-        save_file(weights, scratch, metadata={"config": json.dumps(asdict(model.config))})
+        save_file(weights, scratch, metadata={"config": json.dumps(model.config.settings())})
 
 
 def _config(path: Path) -> Config:
     with safe_open(path, framework="numpy") as file:
-        return Config(**json.loads(file.metadata()["config"]))
+        settings = json.loads(file.metadata()["config"])
+    return Config(**settings | {"windows": tuple(settings.get("windows", ()))})

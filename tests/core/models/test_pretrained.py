@@ -182,7 +182,7 @@ def test_a_missing_shard_is_named(tmp_path):
 
 
 def test_a_hub_error_keeps_its_reason(monkeypatch):
-    def gated(*file):
+    def gated(*file, revision):
         raise OSError("401 Client Error.\n\nAccess to this model is restricted.") from TimeoutError("proxy")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", gated)
