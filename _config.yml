@@ -15,6 +15,7 @@ sphinx:
     bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [recgap.css]
+    html_js_files: [recgap.js]
     html_theme_options:
       navbar_persistent: []  # the sidebar has the search box
     myst_heading_anchors: 3

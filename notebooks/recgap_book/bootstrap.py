@@ -34,7 +34,7 @@ class Pool:
 
     @property
     def has_candidate_pairs(self) -> bool:
-        return self.scores["circuit"].nunique() > 2
+        return len(set(self.scores["circuit"]) - {"reference"}) > 1
 
     def pairs(self) -> pd.DataFrame:
         """As `recgap.pairs`, with whether the score's and Q's own intervals support each misranking."""

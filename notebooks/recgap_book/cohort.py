@@ -1,13 +1,14 @@
 """Section 5's experiment: a cohort of persistent misrankings, their repair, and the controls."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
 import pandas as pd
 
-from recgap_book.discovery import discoveries, discovery_pools, discovery_scores, is_on_gpt2, members
+from recgap_book.discovery import discoveries, discovery_pools, discovery_scores, is_large, members
 from recgap_book.grouped import Interval, grouped_lead, grouped_share
 from recgap_book.panel import PANEL, PAPER_INTERVENTIONS, suite
 from recgap_book.restoration import COLUMNS, Restorations, outcomes
@@ -44,9 +45,13 @@ def persistent_pairs(task: Task, settings: Settings) -> pd.DataFrame:
 
 
 def quotas(task_names: Sequence[str], n_cases: int) -> pd.Series:
-    """The cases wanted, by suite and intervention. Fewer tasks than the panel's get fewer in proportion."""
+    """The cases wanted, by suite and intervention. Fewer tasks than the panel's get fewer in proportion.
+
+    A user's task gets as many as a human one.
+    """
     suites = pd.Series(map(suite, task_names)).value_counts(sort=False)
-    wanted = n_cases / 2 * (suites / pd.Series(map(suite, PANEL)).value_counts()).dropna().clip(upper=1)
+    whole = Counter(map(suite, PANEL))
+    wanted = n_cases / 2 * (suites / [whole[name] or whole["Human"] for name in suites.index]).clip(upper=1)
     strata = {(name, each): math.ceil(n * share - 1e-9) for name, n in wanted.items() for each, share in SHARES.items()}
     return pd.Series(strata).rename_axis(["suite", "intervention"])
 
@@ -122,7 +127,7 @@ def controlled(tasks: Sequence[Task], searches: Mapping[str, pd.DataFrame], sett
 
 
 def control_levels(task: Task, settings: Settings) -> Sequence[int]:
-    return settings.profile.control_levels if is_on_gpt2(task) else LEVELS
+    return settings.profile.control_levels if is_large(task) else LEVELS
 
 
 def with_any_level(found: pd.DataFrame) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """The paper's tasks, interventions and methods, and their names as readers see them."""
 
+import re
 from collections.abc import Iterable
 
 import pandas as pd
@@ -33,12 +34,15 @@ def label(name: str) -> str:
     """A task, metric or intervention as readers see it. A replica always says that it is one."""
     if name in ORIGINALS:
         return f"{label(ORIGINALS[name])} (replica)"
-    if name.startswith("interpbench-"):
-        return name.replace("interpbench-", "InterpBench ")
-    return LABELS.get(name, name.title() if name.islower() and " " not in name else name)
+    if case := re.fullmatch(r"interpbench-(\d+)", name):
+        return f"InterpBench {case[1]}"
+    return LABELS.get(name, name.title() if re.fullmatch("[a-z-]+", name) else name)
 
 
 def suite(task: str) -> str:
+    """The paper's two, and one for any task that it does not have."""
+    if ORIGINALS.get(task, task) not in PANEL:
+        return "Other"
     return "InterpBench" if task.startswith("interpbench") else "Human"
 
 
@@ -49,7 +53,7 @@ def scope(tasks: Iterable[str]) -> str:
     if len(names) == 1:
         return label(*names)
     if n_replicas in (0, len(names)):
-        return f"{len(names)} {'replicas' if n_replicas else 'tasks on published models'}"
+        return f"{len(names)} {'replicas' if n_replicas else 'tasks on real models'}"
     return f"{len(names)} tasks with {n_replicas} replica{'s' * (n_replicas > 1)}"
 
 

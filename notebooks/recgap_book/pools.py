@@ -7,9 +7,9 @@ import pandas as pd
 
 from recgap_book.panel import PAPER_INTERVENTIONS
 from recgap_book.settings import Settings
-from recgap_core.api import load_circuit
-from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.circuit import Circuit, Unit
 from recgap_core.circuits.edits import FIRST_SEED, controlled_edits
+from recgap_core.errors import RecgapError
 from recgap_core.runs.scoring import Scoring, mean_scores
 from recgap_core.scoring.jobs import Conditions, list_jobs
 from recgap_core.tasks.task import Task
@@ -19,7 +19,18 @@ RANKING_CONDITIONS = [*(("validation", intervention) for intervention in PAPER_I
 
 
 def reference_of(task: Task) -> Circuit:
-    return load_circuit("reference", task)
+    if task.reference is None:
+        raise RecgapError(f"{task.name} has no reference circuit; give the parameter reference, a circuit file")
+    return task.reference
+
+
+def references(task: Task) -> list[Circuit]:
+    """The task's reference, or nothing."""
+    return [task.reference] if task.reference else []
+
+
+def unit_of(task: Task) -> Unit:
+    return task.reference.unit if task.reference else "edge"
 
 
 def ranking_scores(
@@ -35,8 +46,7 @@ def q_of(circuits: Iterable[Circuit], task: Task, settings: Settings, split: str
 
 
 def named(task: Task, name: str, components: Iterable[str]) -> Circuit:
-    """In the unit of the task's reference."""
-    return Circuit.of(name, task.checkpoint.name, task.graph, components, reference_of(task).unit)
+    return Circuit.of(name, task.checkpoint.name, task.graph, components, unit_of(task))
 
 
 def rows_of(pool: Sequence[Circuit], scores: pd.DataFrame) -> pd.DataFrame:

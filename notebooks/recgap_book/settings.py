@@ -1,5 +1,6 @@
 """A notebook's parameters, checked before any work starts."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -7,13 +8,15 @@ from typing import Any
 from recgap_book.panel import PANEL, REPLICA_PANEL
 from recgap_book.parameters import check_parameters
 from recgap_book.tables import Tables
+from recgap_core.api import load_circuit
 from recgap_core.discovery.methods import complete_settings
 from recgap_core.errors import RecgapError, known_names, require_count, require_known
-from recgap_core.files import DATA
+from recgap_core.files import DATA, resolved
 from recgap_core.ranking.restoration import LEVELS
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.store import Store
 from recgap_core.tasks.built_in import TASKS, load_task
+from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
 
 RESULTS = DATA / "book" / "results"
@@ -30,6 +33,9 @@ PARAMETERS = (
     "tables_dir",
     "scheduler",
 )
+# For the chapters that run on a user's task. `READING` goes to `task_from_prompts`.
+READING = ("columns", "bos", "exact_text", "drop_bad_rows")
+OWN_TASK = ("model", "revision", "prompts", "reference", "size", *READING)
 PANELS = {"replica": REPLICA_PANEL, "published": PANEL}
 
 
@@ -42,6 +48,7 @@ class Profile:
     control_levels: Sequence[int] = LEVELS  # on GPT-2, where each costs nearly as much as the whole cohort
     thorough: bool = True  # otherwise discovery gets a token budget
     budgets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # each method's settings, over the book's
+    size: int | None = None  # of discovered circuits, in place of the reference's
 
 
 PROFILES = {
@@ -58,24 +65,40 @@ class Settings:
     weights_dir: str
     runner: Runner
     tables: Tables = field(default_factory=lambda: Tables.of(None))
+    own: Mapping[str, Any] = field(default_factory=dict)  # those of `OWN_TASK` that are set
 
     @classmethod
     def of(cls, namespace: Mapping[str, Any], extra: Sequence[str] = ()) -> Settings:
         """From a notebook's `globals()`. `extra` names the parameters that only this notebook has."""
         check_parameters(namespace, (*PARAMETERS, *extra))
         require_known("weights", namespace["weights"], PANELS)
+        own = {name: namespace[name] for name in OWN_TASK if name in extra and namespace.get(name) not in (None, "")}
         return cls(
-            expand_names("task", namespace["tasks"], list(TASKS), PANELS[namespace["weights"]]),
-            _profile(namespace),
+            _task_names(namespace, own),
+            replace(_profile(namespace), size=require_count("size", own["size"]) if "size" in own else None),
             str(namespace["weights_dir"] or ""),
             Runner.of(with_shipped(namespace["store"]), namespace["device"], namespace.get("scheduler")),
             Tables.of(namespace.get("tables_dir")),
+            own,
         )
 
     def tasks(self) -> list[Task]:
-        return [
-            load_task(name, n_prompts=self.profile.n_prompts, weights_dir=self.weights_dir) for name in self.task_names
-        ]
+        """Those on real models first."""
+        return sorted(map(self._task, self.task_names), key=lambda task: task.is_replica)
+
+    def _task(self, name: str) -> Task:
+        def given(*names: str) -> dict[str, Any]:
+            return {name: self.own[name] for name in names if name in self.own}
+
+        if "prompts" in self.own:
+            task = replace(task_from_prompts(**given("model", "revision", "prompts", *READING)), name=name)
+        else:
+            scale: dict[str, Any] = {"n_prompts": self.profile.n_prompts, "weights_dir": self.weights_dir}
+            task = load_task(name, **scale | given("model", "revision"))
+        if "reference" in self.own:
+            reference = load_circuit(self.own["reference"], task, size=self.profile.size)
+            task = replace(task, reference=replace(reference, name="reference"))
+        return task
 
 
 def with_shipped(folder: object) -> Store:
@@ -86,6 +109,23 @@ def expand_names(kind: str, given: object, valid: Sequence[str], everything: Seq
     """A list of names, or the string with commas that papermill's `-p` passes. "all" stands for `everything`."""
     names = known_names(kind, given, ("all", *valid))
     return tuple(dict.fromkeys(each for name in names for each in (everything if name == "all" else [name])))
+
+
+def _task_names(namespace: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[str, ...]:
+    """Refuses a parameter that would have no effect."""
+    if "prompts" in own:
+        if "model" not in own:
+            raise RecgapError("prompts needs a model: a hub name or a folder")
+        if namespace["tasks"] != "all" or namespace.get("n_prompts") is not None:
+            raise RecgapError("tasks and n_prompts are for built-in tasks; with prompts, every row of the file is used")
+        file = resolved(str(own["prompts"]))
+        return (re.sub(r"[^\w.-]+", "-", file.stem) + file.suffix,)  # it goes into Markdown, where it must stay text
+    names = expand_names("task", namespace["tasks"], list(TASKS), PANELS[namespace["weights"]])
+    if own.get("columns") or own.get("exact_text") or own.get("drop_bad_rows") or not own.get("bos", True):
+        raise RecgapError(f"{', '.join(READING)} say how to read a file of prompts; give prompts too")
+    if own.keys() & {"model", "revision", "reference"} and namespace["tasks"] == "all":
+        raise RecgapError("model, revision and reference are for your task: give prompts, or name a task in tasks")
+    return names
 
 
 def _profile(namespace: Mapping[str, Any]) -> Profile:

@@ -1,5 +1,6 @@
 """One style for every figure of the book. Markers repeat what the colours say."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,14 @@ INTERVENTION_STYLES = {
     "mean": {"color": ORANGE, "marker": "s"},
     "zero": {"color": GREEN, "marker": "^"},
 }
+PAPER_STYLE = {"marker": "D", "s": 34, "facecolors": "none", "edgecolors": ORANGE, "label": "the paper's"}
 
 
 def use_style() -> None:
     rcParams["figure.constrained_layout.use"] = True
     rcParams["figure.dpi"] = 130
+    rcParams["svg.fonttype"] = "none"  # the browser draws the text, so any script shows
+    warnings.filterwarnings("ignore", "Glyph .* missing from font")
     rcParams["font.size"] = 9
     rcParams["axes.titlesize"] = 10
     rcParams["axes.spines.top"] = rcParams["axes.spines.right"] = rcParams["legend.frameon"] = False
