@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from numbers import Real
 from pathlib import Path
@@ -12,16 +12,18 @@ from typing import Any
 import numpy as np
 lazy import pandas as pd
 
+from recgap_core.circuits.baselines import empty, full, random_like
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.formats.listing import Listing, Request, from_names
 from recgap_core.circuits.formats.reading import from_content, read_listing
-from recgap_core.circuits.paths import NO_PATH, connected_size
+from recgap_core.circuits.paths import NO_PATH
 from recgap_core.columns import Chosen, chosen_columns
 from recgap_core.discovery.run import Discovery
-from recgap_core.errors import RecgapError, about, note
+from recgap_core.errors import RecgapError, about, note, require_count
 from recgap_core.files import resolved
 from recgap_core.tasks.task import Task
 
+WORDS = ("reference", "full", "empty", "random")  # that stand for circuits
 type CircuitLike = Circuit | Discovery | str | Path | Sequence[str] | Mapping[str, float] | pd.Series
 type Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike]
 
@@ -37,12 +39,10 @@ class Loader:
         """With the listing that chose it. Says what it read, and what the user may not expect."""
         task, path = self.task, path_of(given)
         if isinstance(given, str) and not path:
-            if task.reference is None:
-                raise RecgapError("only a built-in task has a reference circuit")
-            given = task.reference
+            given = self._word(given, task.reference)
         if isinstance(given, Circuit):
             given.require_model(task.checkpoint.name, task.graph)
-            return given if name is None else replace(given, name=name), Listing(given.unit, given.members)
+            return given if name is None else given.named(name), Listing(given.unit, given.members)
         if name is None:
             name = path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit"
         with about(path or name):
@@ -52,7 +52,7 @@ class Loader:
             listing.reading,
             "it has no scores, so the size does not apply" * (self.size not in (None, circuit.size)),
         ]
-        remarks.append(NO_PATH * bool(circuit.size and not circuit.restored and not connected_size(circuit)))
+        remarks.append(NO_PATH * bool(circuit.size and not circuit.restored and not circuit.connected_size))
         if path or (any(remarks) and not isinstance(given, Discovery)):
             note("; ".join(filter(None, [f"{name}: {circuit.size:,} {circuit.unit}s", *remarks])))
         return circuit, listing
@@ -66,7 +66,32 @@ class Loader:
             is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
             given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
             names = _names(given)
-        return [self.one(*each)[0] for each in zip(given, names, strict=True)], list(map(path_of, given))
+        pairs = list(zip(given, names, strict=True))
+        loaded = [None if _is(each, "random") else self.one(each, name)[0] for each, name in pairs]
+        files = (circuit for circuit, each in zip(loaded, given, strict=True) if not _is(each, "full", "empty"))
+        like = next(filter(None, files), self.task.reference)
+        return [
+            circuit or self._word("random", like).named(name or "random")
+            for circuit, name in zip(loaded, names, strict=True)
+        ], list(map(path_of, given))
+
+    def _word(self, word: str, like: Circuit | None) -> Circuit:
+        """A random circuit has the given size, or else that of the circuit that it is `like`."""
+        model, graph = self.task.checkpoint.name, self.task.graph
+        if word in ("full", "empty"):
+            return (full if word == "full" else empty)(model, graph)
+        if word == "reference":
+            if self.task.reference is None:
+                raise RecgapError("only a built-in task, on its own model, has a reference circuit")
+            return self.task.reference
+        if self.size is not None and not (like and like.size == self.size):
+            unit = like.unit if like else "edge"
+            if require_count("size", self.size) > (n_components := len(graph.components(unit))):
+                raise RecgapError(f"cannot draw {self.size:,} of the graph's {n_components:,} {unit}s")
+            like = Circuit(word, model, graph, unit, np.arange(n_components) < self.size)
+        if like is None:
+            raise RecgapError("a random circuit needs a size (--size), or another circuit whose size it takes")
+        return random_like(like)
 
     def _listing(self, given: Any, keeps_scores: bool) -> Listing:
         request = Request(
@@ -87,7 +112,11 @@ class Loader:
 
 
 def path_of(given: object) -> Path | None:
-    return resolved(given) if isinstance(given, str | os.PathLike) and given != "reference" else None  # type: ignore[arg-type]
+    return resolved(given) if isinstance(given, str | os.PathLike) and not _is(given, *WORDS) else None  # type: ignore[arg-type]
+
+
+def _is(given: object, *words: str) -> bool:
+    return isinstance(given, str) and given in words
 
 
 def _names(given: Sequence[object]) -> list[Any]:

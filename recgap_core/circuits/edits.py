@@ -21,6 +21,8 @@ def band_sizes(reference: Circuit) -> dict[str, int]:
 
 def edit(reference: Circuit, k: int, seed: int) -> Circuit:
     """Swap `k` components, chosen uniformly."""
+    if reference.has_positions:
+        raise RecgapError("controlled edits need a reference without positions")
     inside, outside = np.flatnonzero(reference.members), np.flatnonzero(~reference.members)
     if not 0 < k <= min(len(inside), len(outside)):
         raise RecgapError(f"cannot swap {k} {reference.unit}s: {len(inside)} are kept and {len(outside)} excluded")

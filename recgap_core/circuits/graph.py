@@ -1,15 +1,20 @@
 """The computational graph of a transformer: its sources, its receivers, and the edges between them."""
 
 import re
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 from functools import cache, cached_property
 from itertools import groupby
+from typing import Literal
 
 import numpy as np
 from jaxtyping import Bool
 
 from recgap_core.errors import RecgapError
 from recgap_core.models.config import Config
+
+UNITS = ("edge", "node", "head")
+MOST_COMPONENTS = 10**8  # edges times positions
+type Unit = Literal["edge", "node", "head"]
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,16 @@ class Graph:
     n_heads: int
     has_mlps: bool
     parallel: bool = False  # a layer's MLP does not read its heads
+    causal: bool = field(default=True, compare=False)  # a head reads no later position
 
     @classmethod
     @cache
     def of(cls, config: Config) -> Graph:
-        return cls(config.n_layers, config.n_heads, config.activation is not None, config.parallel)
+        return cls(config.n_layers, config.n_heads, config.activation is not None, config.parallel, config.causal)
+
+    @property
+    def shape(self) -> dict[str, int]:
+        return {"layers": self.n_layers, "heads": self.n_heads, "mlps": self.has_mlps, "parallel": self.parallel}
 
     @property
     def n_stages(self) -> int:
@@ -112,6 +122,32 @@ class Graph:
         """In the order in which `legal` selects them."""
         return [f"{self.sources[source]}->{self.receivers[receiver]}" for receiver, source in np.argwhere(self.legal)]
 
+    def components(self, unit: Unit) -> list[str]:
+        """What a circuit of this unit chooses among. A node is a head or an MLP."""
+        return self.edges if unit == "edge" else self.heads if unit == "head" else self.sources[1:]
+
+    def unit_sources(self, unit: Unit) -> list[int]:
+        """The source of each head, or of each node."""
+        return [node.source for node in self.nodes if unit == "node" or node.head is not None]
+
+    def component_index(self, name: str, unit: Unit) -> int:
+        """After the edges come the edges at position 0, such as `m0->logits@0`, then those at position 1, and so on."""
+        if unit != "edge":
+            if _canonical(name) not in self.components(unit):
+                raise RecgapError(f"unknown {unit} {name!r} in {self}" + "; only edges take positions" * ("@" in name))
+            return self.components(unit).index(_canonical(name))
+        edge, at, position = name.partition("@")
+        if at and not re.fullmatch(r"\s*[0-9]{1,9}\s*", position):
+            raise RecgapError(f"the position in {name!r} must be a whole number, counted from 0 at the first token")
+        index = self.edge_index(edge) + (1 + int(position) if at else 0) * len(self.edges)
+        if index >= MOST_COMPONENTS:
+            raise RecgapError(f"{name!r} is past position {MOST_COMPONENTS // len(self.edges) - 2}, the last in {self}")
+        return index
+
+    def component_name(self, index: int, unit: Unit) -> str:
+        row, column = divmod(index, len(names := self.components(unit)))
+        return f"{names[column]}@{row - 1}" if row else names[column]
+
     def edge_index(self, name: str) -> int:
         edge = _canonical(name)
         if edge in self.edge_indices:
@@ -126,11 +162,6 @@ class Graph:
         if receiver not in self.receivers:
             raise RecgapError(f"unknown edge {name!r}: {self} has no receiver {receiver!r}")
         raise RecgapError(f"impossible edge {name!r}: {source} is not upstream of {receiver}")
-
-    def head_index(self, name: str) -> int:
-        if _canonical(name) not in self.heads:
-            raise RecgapError(f"unknown head {name!r} in {self}")
-        return self.heads.index(_canonical(name))
 
     def receiver_index(self, name: str) -> int:
         if _canonical(name) not in self.receivers:

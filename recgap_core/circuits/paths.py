@@ -3,8 +3,8 @@
 import numpy as np
 from jaxtyping import Bool
 
-from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.graph import Graph
+lazy from recgap_core.circuits.circuit import Circuit
 
 NO_PATH = "no path of its edges joins the input to the logits, so under resampling it is the empty circuit"
 
@@ -18,12 +18,27 @@ def liveness(
 
 
 def connected_size(circuit: Circuit) -> int:
-    """How many of a circuit's components lie on a path from the input to the logits."""
-    if circuit.unit == "head":  # a kept head reads the input and writes to the logits
-        return circuit.size
-    graph, kept = circuit.graph, circuit.kept[None]
-    reached = reached_sources(graph, kept, np.zeros_like(kept[..., 0]))
-    return int(np.count_nonzero(kept & reached & receivers_of(graph, needed_sources(graph, kept)[0])[..., None]))
+    return circuit.connected_size
+
+
+def connected_edges(
+    graph: Graph, kept: Bool[np.ndarray, "pos receiver source"]
+) -> Bool[np.ndarray, "pos receiver source"]:
+    """The edges on a path from the input to the logits. Only keys and values carry anything to other positions."""
+
+    def onward(marks: Bool[np.ndarray, " pos"]) -> Bool[np.ndarray, " pos"]:
+        return np.logical_or.accumulate(marks) if graph.causal else np.full_like(marks, marks.any())
+
+    reached, needed = np.zeros_like(kept[:, 0]), np.zeros_like(kept[..., 0])
+    reached[:, 0] = needed[:, -1] = True
+    for node in graph.nodes:
+        fed = (kept[:, node.receivers] & reached[:, None]).any(axis=2)
+        reached[:, node.source] = fed[:, 0] | onward(fed[:, 1:].any(axis=1))
+    for node in reversed(graph.nodes):
+        read = (kept[..., node.source] & needed).any(axis=1)
+        needed[:, node.receivers] = onward(read[::-1])[::-1, None]
+        needed[:, node.receivers.start] = read
+    return kept & reached[:, None] & needed[..., None]
 
 
 def receivers_of(graph: Graph, sources: Bool[np.ndarray, "circuit source"]) -> Bool[np.ndarray, "circuit receiver"]:

@@ -55,8 +55,8 @@ def from_tensors(content: Mapping[str, Any], request: Request) -> Listing:
 def write_json(circuit: Circuit, listing: Listing, d_model: int, path: Path) -> None:
     """The kept and the scored edges. EAP-IG takes those that a file does not list as excluded, with the score 0."""
     graph, kept = circuit.graph, circuit.kept
-    if circuit.restored:
-        raise RecgapError("EAP-IG's format cannot hold restored receivers")
+    if circuit.restored or circuit.has_positions:
+        raise RecgapError("EAP-IG's format cannot hold restored receivers or positions")
     used = {node.name: bool(kept[:, node.source].any() or kept[node.receivers].any()) for node in graph.nodes}
     flags = kept[graph.legal]
     rows = zip(graph.edges, _strengths(flags, listing).tolist(), flags.tolist(), strict=True)
@@ -72,7 +72,7 @@ def write_json(circuit: Circuit, listing: Listing, d_model: int, path: Path) -> 
 
 def _strengths(flags: Bool[np.ndarray, " edge"], listing: Listing) -> Float[np.ndarray, " edge"]:
     """MIB ignores the flags, and takes the top scores, signed or absolute. Either way, these give it the circuit."""
-    if listing.unit == "head" or listing.scores is None:
+    if listing.unit != "edge" or listing.scores is None or len(listing.scores) != len(flags):
         return flags.astype(float)
     strengths = np.nan_to_num(abs(listing.scores) if listing.ranking == "absolute" else listing.scores).astype("f4")
     if strengths.min() >= 0 and strengths[flags].min(initial=np.inf) > strengths[~flags].max(initial=0):

@@ -6,27 +6,35 @@ from typing import Any
 
 import numpy as np
 
-from recgap_core.circuits.formats.listing import Listing, Request, from_array, from_names
-from recgap_core.circuits.graph import Graph
+from recgap_core.circuits.formats.listing import Listing, Request, as_array, from_array, from_names
+from recgap_core.circuits.graph import MOST_COMPONENTS, Graph
 from recgap_core.errors import RecgapError
 
+WITHOUT_HEADS = ("hook_mlp_in", "hook_resid_post")
 type HookEdge = tuple[str, tuple[int | None, ...], str, tuple[int | None, ...]]  # the receiver comes first
 
 
 def from_prune_scores(by_hook: Mapping[str, Any], request: Request) -> Listing:
-    graph = request.graph
-    scores, is_listed = np.zeros(graph.legal.shape), np.zeros_like(graph.legal)
-    for hook, tensor in by_hook.items():
-        values = tensor.detach().double().numpy()
-        per_head = not hook.endswith(("hook_mlp_in", "hook_resid_post"))
-        if values.ndim > 1 + per_head:
-            raise RecgapError("its edges are token-specific, and recgap's hold at every position")
-        for head, row in enumerate(np.atleast_2d(values)):
+    """A token-specific graph's tensors have a first axis of positions."""
+    graph, arrays = request.graph, {hook: as_array(values) for hook, values in by_hook.items()}
+    leading = {array.shape[: -1 if hook.endswith(WITHOUT_HEADS) else -2] for hook, array in arrays.items()}
+    if len(leading) > 1 or len(positions := leading.pop()) > 1:
+        raise RecgapError("its tensors do not all have the same number of positions")
+    rows = slice(1, 1 + positions[0]) if positions else slice(1)
+    if rows.stop * len(graph.edges) > MOST_COMPONENTS:
+        raise RecgapError(f"its edges times its positions are past the limit of {MOST_COMPONENTS:,}")
+    scores = np.zeros((rows.stop, *graph.legal.shape))
+    is_listed = np.zeros(scores.shape, dtype=bool)
+    for hook, array in arrays.items():
+        n_sources = array.shape[-1]
+        for head, values in enumerate(array.reshape(*positions or [1], -1, n_sources).swapaxes(0, 1)):
             for receiver in map(graph.receiver_index, _receivers(hook, head, graph)):
-                if len(row) != graph.legal[receiver].sum():
-                    raise RecgapError(f"its {hook} has {len(row)} sources, which is not so in {graph}")
-                scores[receiver, : len(row)], is_listed[receiver] = row, True
-    return from_array(scores[graph.legal], is_listed[graph.legal], graph)
+                if n_sources != graph.legal[receiver].sum():
+                    raise RecgapError(f"its {hook} has {n_sources} sources, which is not so in {graph}")
+                scores[rows, receiver, :n_sources], is_listed[rows, receiver] = values, True
+    listing = from_array(scores[:, graph.legal].ravel(), is_listed[:, graph.legal].ravel(), graph)
+    is_mask = all(array.dtype == bool for array in arrays.values())
+    return Listing("edge", np.asarray(listing.scores == 1)) if is_mask else listing
 
 
 def from_saved_edges(items: list[Any], request: Request) -> Listing:

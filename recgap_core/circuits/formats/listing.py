@@ -2,16 +2,16 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from recgap_core.circuits.circuit import RANKINGS, Circuit, Unit, strongest
-from recgap_core.circuits.graph import Graph
+from recgap_core.circuits.circuit import RANKINGS, Circuit, room_for, strongest
+from recgap_core.circuits.graph import Graph, Unit
 from recgap_core.columns import Chosen
 from recgap_core.errors import RecgapError, require_known
 
@@ -21,7 +21,7 @@ SPELLINGS = {
     r"resid\s*end": "logits",
     r"mlp\s*(\d+)": r"m\1",
     r"(?<![\w.])[al]?(\d+)(?:\.|h)(\d+)": r"a\1.h\2",
-    r"\.([qkv])\s*$": r"<\1>",
+    r"\.([qkv])\s*(?=@|$)": r"<\1>",
     "→": "->",
 }
 
@@ -47,6 +47,7 @@ class Listing:
     is_attribution: bool = True  # otherwise a score's absolute value means nothing
     not_a_number: str | None = None  # a component that it gives NaN as a score
     reading: str = ""  # which columns were read
+    exceptions: Sequence[str] = ()  # edges with a position, which are left out there
 
     def cut(self, size: int | None, ranking: str | None) -> Listing:
         """To the `size` strongest components, if there is a size and there are scores."""
@@ -80,11 +81,14 @@ class Listing:
     def circuit(self, name: str, model: str, graph: Graph) -> Circuit:
         if self.members is None:
             raise RecgapError("it has scores but marks no circuit; give a size (--size)")
-        return Circuit(name, model, graph, self.unit, self.members).restoring(self.restored)
+        circuit = Circuit.listed(name, model, graph, self.unit, self.members)
+        if self.exceptions:
+            circuit = (circuit - from_names(self.exceptions, graph, "edge").circuit(name, model, graph)).named(name)
+        return circuit.restoring(self.restored)
 
 
 def from_names(names: Iterable[str], graph: Graph, unit: Unit | None = None) -> Listing:
-    """Edges or heads, in our spelling or auto-circuit's."""
+    """Edges, nodes or heads, in our spelling or auto-circuit's."""
     values = _by_component(dict.fromkeys(names, True), graph, unit)
     return Listing(values[0], values[1] == 1)
 
@@ -99,29 +103,47 @@ def from_values(values: Mapping[str, object], graph: Graph, unit: Unit | None = 
     return Listing(unit, None, numbers, not_a_number=next((name for name, x in values.items() if x != x), None))
 
 
-def from_array(scores: Float[np.ndarray, " edge"], is_listed: Bool[np.ndarray, " edge"], graph: Graph) -> Listing:
-    first = next(compress(graph.edges, np.isnan(scores) & is_listed), None)
+def as_array(values: Any) -> np.ndarray:
+    """From a tensor of any type on any device, or from an array."""
+    if hasattr(values, "detach"):
+        return (values.double() if values.is_floating_point() else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def from_array(
+    scores: Float[np.ndarray, " component"], is_listed: Bool[np.ndarray, " component"], graph: Graph
+) -> Listing:
+    missing = np.flatnonzero(np.isnan(scores) & is_listed)
+    first = graph.component_name(int(missing[0]), "edge") if len(missing) else None
     return Listing("edge", None, np.where(is_listed, scores, np.nan), not_a_number=first)
 
 
 def _by_component(values: Mapping[str, object], graph: Graph, unit: Unit | None) -> tuple[Unit, np.ndarray]:
-    unit = unit or ("edge" if not values or any(re.search("->|→", name) for name in values) else "head")
-    numbers = np.full(len(graph.edges if unit == "edge" else graph.heads), np.nan)
+    unit, by_index = unit or _unit_of(values), dict[int, object]()
     for name, value in values.items():
         for index in _indices(name, graph, unit):
-            if numbers[index] != value and not math.isnan(numbers[index]):
+            if (earlier := by_index.get(index, math.nan)) != value and earlier == earlier:
                 raise RecgapError(f"{name!r} is listed twice, with different values")
-            numbers[index] = value
+            by_index[index] = value
+    numbers = np.full(room_for(by_index, graph, unit), np.nan)
+    numbers[list(by_index)] = list(by_index.values())
     return unit, numbers
 
 
+def _unit_of(names: Collection[str]) -> Unit:
+    if not names or any(re.search("->|→", name) for name in names):
+        return "edge"
+    return "node" if any(re.match(r"\s*m(lp)?\s*\d", name, flags=re.IGNORECASE) for name in names) else "head"
+
+
 def _indices(name: str, graph: Graph, unit: Unit) -> list[int]:
-    if name in graph.edge_indices and unit == "edge":
-        return [graph.edge_indices[name]]
+    if unit == "edge" and (edge := name.partition("@")[0]) in graph.edge_indices:
+        return [graph.edge_indices[edge] if edge == name else graph.component_index(name, unit)]
     ours = name
     for pattern, replacement in SPELLINGS.items():
         ours = re.sub(pattern, replacement, ours, flags=re.IGNORECASE)
-    if unit == "head":
-        return [graph.head_index(ours)]
-    has_merged_ports = re.search(r">\s*a\d+\.\d+\s*$", name, flags=re.IGNORECASE)  # auto-circuit, without separate_qkv
-    return [graph.edge_index(ours + port) for port in (("<q>", "<k>", "<v>") if has_merged_ports else ("",))]
+    if unit == "node" and ours.strip().lower() in ("input", "logits"):  # other tools list them; they are always live
+        return []
+    if re.search(r">\s*a\d+\.\d+\s*(@|$)", name, flags=re.IGNORECASE):  # auto-circuit, without separate_qkv
+        return [graph.component_index(re.sub("(?=@)|$", f"<{port}>", ours, count=1), unit) for port in "qkv"]
+    return [graph.component_index(ours, unit)]

@@ -79,7 +79,7 @@ FORMATS: list[tuple[type, Callable[[Any], object], Callable[[Any, Request], List
     (dict, lambda fields: isinstance(_first(fields), tuple), hooks.from_subgraph),
     (dict, lambda fields: "edges_in_graph" in fields, eap_ig.from_tensors),
     (dict, _is_eap_ig, eap_ig.from_json),
-    (dict, lambda fields: fields.keys() & {"edges", "heads", "format"}, own.from_fields),
+    (dict, lambda fields: fields.keys() & {"edges", "nodes", "heads", "format"}, own.from_fields),
     (
         dict,
         lambda fields: "hook_" in _first(fields) and hasattr(_first(fields.values()), "ndim"),

@@ -100,6 +100,15 @@ def test_auto_circuits_names_and_prune_scores(read):
     assert read({"task": {"algorithm": prune_scores()}}, "c.pkl", size=4, ranking="absolute") == EDGES
 
 
+def test_auto_circuits_token_specific_scores_and_masks(read):
+    scores = {hook: torch.stack([*torch.zeros(2, *each.shape), each]) for hook, each in prune_scores().items()}
+    scores["blocks.1.hook_q_input"][0, 1, 3] = 0.5
+    expected = {f"{edge}@2" for edge in EDGES} | {"a0.h2->a1.h1<q>@0"}
+    assert read(scores, "c.pkl", size=5, ranking="absolute") == expected
+    assert read({hook: each != 0 for hook, each in scores.items()}, "c.pkl") == expected
+    assert read(["MLP 0->A1.2@3", "A0.1->A1.0.K@0"]) == {"a0.h1->a1.h0<k>@0", *(f"m0->a1.h2<{p}>@3" for p in "qkv")}
+
+
 def test_acdcs_subgraph_and_edge_list(read, monkeypatch):
     absent = ("blocks.1.hook_resid_post", (None,), "blocks.0.hook_mlp_out", (None,))
     assert read(OrderedDict(dict.fromkeys(AS_HOOKS, True) | {absent: False}), "c.pth") == EDGES
@@ -147,7 +156,7 @@ def test_no_pickles_code_is_run(read, tmp_path):
     [
         (eap_ig(EDGES.__contains__, cfg=CFG | {"parallel_attn_mlp": True}), "c.json", "parallel_attn_mlp True"),
         (eap_ig(EDGES.__contains__, neurons={"m0": [True, False]}), "c.json", "some neurons"),
-        ({"blocks.0.hook_mlp_in": torch.zeros(7, 4)}, "c.pkl", "token-specific"),
+        (prune_scores() | {"blocks.0.hook_mlp_in": torch.zeros(7, 4)}, "c.pkl", "same number of positions"),
         ({"blocks.0.hook_mlp_in": torch.zeros(13)}, "c.pkl", "has 13 sources"),
         ({"ioi": {}, "docstring": {}}, "c.pkl", "several results"),
         ({"edges_in_graph": 3}, "c.pt", "not laid out as any circuit file"),
