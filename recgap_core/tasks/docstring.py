@@ -9,8 +9,10 @@ from recgap_core.errors import RecgapError
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.published import open_attn_only
 from recgap_core.models.saved import open_replica
+from recgap_core.tasks.checking import checked
 from recgap_core.tasks.prompts import Answers
-from recgap_core.tasks.task import WORDS, Sampler, Task, checked, draw_splits, first_is_correct, published_reference
+from recgap_core.tasks.sampling import WORDS, Design, Sampler, first_is_correct
+from recgap_core.tasks.task import Task, published_reference
 
 BOS = "<|BOS|>"
 TEMPLATE = (
@@ -29,7 +31,7 @@ def docstring_task(name: str, n_prompts: int, weights_dir: Path | None, is_repli
     checkpoint, tokenizer = (open_replica(name), word_tokenizer()) if is_replica else open_attn_only(weights_dir)
     sample = docstring_sampler(tokenizer)
     decode = decoder(tokenizer)
-    splits = draw_splits("docstring", sample, n_prompts)
+    splits = Design(sample).splits("docstring", n_prompts)
     reference = published_reference("docstring", checkpoint.name, checkpoint.config)
     return Task(name, checked(checkpoint, sample, LEAST_ACCURACY), splits, reference, decode, decode, is_replica)
 

@@ -15,8 +15,10 @@ from recgap_core.models.published import open_interpbench
 from recgap_core.models.saved import open_replica
 from recgap_core.tasks.cases import CASES, LENGTH, N_HEADS, Case
 from recgap_core.tasks.causal import components, run_program
+from recgap_core.tasks.checking import checked
 from recgap_core.tasks.prompts import Answers
-from recgap_core.tasks.task import Task, checked, draw_splits, one_of
+from recgap_core.tasks.sampling import Design, one_of
+from recgap_core.tasks.task import Task
 
 LEAST_ACCURACY = 97  # well above the 90% that case 111 scores by always answering 0
 
@@ -75,6 +77,6 @@ def interpbench_task(name: str, n_prompts: int, weights_dir: Path | None, is_rep
     graph = Graph.of(checkpoint.config)
     leaves_circuit = np.isin(graph.sources, ["input", *components(case.program)])
     reference = Circuit("reference", name, graph, "edge", (graph.legal & leaves_circuit)[graph.legal])
-    splits = draw_splits(f"interpbench-{number}", encoding.sample, n_prompts)
+    splits = Design(encoding.sample).splits(f"interpbench-{number}", n_prompts)
     checkpoint = checked(checkpoint, encoding.sample, LEAST_ACCURACY)
     return Task(name, checkpoint, splits, reference, encoding.decode, encoding.decode_answer, is_replica)

@@ -5,6 +5,8 @@ import pytest
 
 import recgap_core as recgap
 from recgap_book.panel import REPLICA_PANEL
+from recgap_core.tasks.language import DESIGNS
+from recgap_core.tasks.sampling import WORDS
 
 
 def examples(name):
@@ -56,3 +58,48 @@ def test_docstring():
 def test_more_prompts_than_exist_are_refused():
     with pytest.raises(recgap.RecgapError, match="too few distinct prompts"):
         recgap.load_task("interpbench-25-replica", n_prompts=5000)
+
+
+def names_in(task, tokens):
+    return [word for word in re.findall(r"\w+", task.decode(tokens.tolist())) if word in WORDS["names"]]
+
+
+@pytest.mark.parametrize("model", [None, "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_mixed_and_flipped_ioi(model):
+    mixed, flipped = (recgap.load_task(name, n_prompts=200, model=model) for name in ("ioi-mixed", "ioi-flipped"))
+    assert (mixed.reference and mixed.reference.size) == (None if model else 963)
+    for prompts, other in [
+        (mixed.splits["test"][0], flipped.splits["test"][0]),
+        (mixed.fresh(200), flipped.fresh(200)),
+    ]:
+        assert prompts.key == other.key
+        forms, orders = set(), set()
+        for row, tokens in enumerate(prompts.tokens):
+            first, second, repeated = own = names_in(mixed, tokens)
+            (answer,) = {first, second} - {repeated}
+            assert mixed.decode(prompts.answers.tokens[row, 0].tolist()) == f" {answer} {repeated}"
+            for donor in prompts.donors[row]:
+                assert len(set(names_in(mixed, donor)) - set(own)) == 3 == (donor != tokens).sum()
+            (donor,) = other.donors[row]
+            assert names_in(mixed, donor) == [first, second, answer] and (donor != tokens).sum() == 1
+            words = re.findall(r"\w+", mixed.decode(tokens.tolist()))
+            forms.add(tuple(word for word in words if word not in WORDS["names"] + WORDS["places"] + WORDS["objects"]))
+            orders.add(first == repeated)
+        assert (len(forms), len(orders)) == (10, 2)
+
+
+@pytest.mark.parametrize("name", DESIGNS)
+def test_fresh_prompts_are_distinct_and_new_and_grow_at_the_end(name):
+    task = recgap.load_task(name)
+    few, many = task.fresh(500), task.fresh(20_000)
+    everything = np.concatenate([many.tokens, *(part.tokens for (part,) in task.splits.values())])
+    assert len(np.unique(everything, axis=0)) == 20_400
+    assert few.key == many[:500].key and (few.donors == many.donors[:500]).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("greater-than", "no tokens of two digits"), ("docstring-replica", "a model of its own")]
+)
+def test_a_task_that_a_model_cannot_take_is_refused(name, cause):
+    with pytest.raises(recgap.RecgapError, match=cause):
+        recgap.load_task(name, model="HuggingFaceTB/SmolLM2-135M-Instruct")
