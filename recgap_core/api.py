@@ -8,21 +8,23 @@ from typing import Any
 import pandas as pd
 
 from recgap_core.arguments import CircuitLike, Circuits, Loader, path_of
-from recgap_core.audits.stages import audits, remarks
+from recgap_core.audits.stages import audits
+from recgap_core.circuits.baselines import with_baselines
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.formats import eap_ig
 from recgap_core.columns import Chosen
 from recgap_core.discovery.run import Discovery, Run
-from recgap_core.errors import RecgapError, known_names, require_count, require_known
+from recgap_core.errors import RecgapError, known_names, note, require_count, require_known
 from recgap_core.files import refuse_overwriting, resolved
 from recgap_core.ranking.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
 from recgap_core.runs.discovery import obtain
+from recgap_core.runs.evaluation import evaluate
 from recgap_core.runs.runner import Runner
-from recgap_core.runs.scoring import gather, measurer
+from recgap_core.runs.scoring import measurer
 from recgap_core.runs.store import Store
 from recgap_core.scoring.interventions import INTERVENTIONS
+from recgap_core.scoring.jobs import Conditions
 from recgap_core.scoring.metrics import SCORES
-from recgap_core.scoring.tables import prompt_table, summary_table
 from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
@@ -30,6 +32,7 @@ lazy from recgap_core.audits.folder import prepare_folder
 lazy from recgap_core.audits.page import Audit
 
 SCORED_SPLITS = ("validation", "test")
+MOST_SHOWN = 5  # in a summary, where each size costs a run of a random circuit
 type Folder = Store | str | Path | None
 
 
@@ -40,6 +43,7 @@ def score(
     interventions: str | Sequence[str] = tuple(INTERVENTIONS),
     splits: str | Sequence[str] = SCORED_SPLITS,
     per_prompt: bool = False,
+    summary: bool = False,
     size: int | None = None,
     ranking: str | None = None,
     columns: str | Chosen | None = None,
@@ -47,11 +51,12 @@ def score(
     device: str = "auto",
     scheduler: str | None = None,
 ) -> pd.DataFrame:
-    """KL, LD, PD and Q of some circuits: a row for each circuit, intervention and split.
+    """KL, LD, PD, Q, accuracy and faithfulness of some circuits: a row for each circuit, intervention and split.
 
-    A circuit is a `Circuit`, a file, or the word "reference". A mapping gives them names, and may also hold lists of
-    edges or heads. With `per_prompt` there is a row for each prompt and donor. Results are kept in `store`, a folder,
-    by default in the user's cache. `size`, `ranking` and `columns` are as for `load_circuit`.
+    A circuit is whatever `load_circuit` takes, with its `size`, `ranking` and `columns`. A mapping gives them names.
+    With `per_prompt` there is a row for each prompt and donor, with its text. `summary` prints the first circuits
+    beside the whole model, the empty circuit and random ones. Results are kept in `store`, a folder, by default in the
+    user's cache.
     """
     task = _task(task)
     conditions = list(
@@ -59,9 +64,12 @@ def score(
     )
     loaded, _ = Loader(task, size, ranking, columns).all(circuits)
     with Runner.of(store, device, scheduler) as runner:
-        results = gather(task, loaded, conditions, runner)
-        remarks(task, list(dict(conditions)), runner)
-    return prompt_table(loaded, results) if per_prompt else summary_table(loaded, results)
+        scores = evaluate(task, loaded, conditions, runner)
+        if summary:
+            note(_summary(task, loaded, conditions, runner))
+    if (remark := scores.remark()) and (task.reading or scores.fails):
+        note(remark)
+    return scores.by_prompt() if per_prompt else scores.summary()
 
 
 def discover(
@@ -179,6 +187,17 @@ def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path, **op
     """Write JSON that EAP-IG's `Graph.from_json` loads. The `options` are those of `load_circuit`."""
     refuse_overwriting([path := resolved(path)], [path_of(circuit), (task := _task(task)).path])
     eap_ig.write_json(*Loader(task, **options).one(circuit, keeps_scores=True), task.checkpoint.config.d_model, path)
+
+
+def _summary(task: Task, circuits: list[Circuit], conditions: Conditions, runner: Runner) -> str:
+    """Under one condition, which is resampling on test prompts if that was scored."""
+    scored = [(split, intervention) for split, intervention in conditions if task.splits[split]]
+    split, intervention = max(scored, key=lambda condition: (condition[0] == "test", condition[1] == "resample"))
+    table = evaluate(task, with_baselines(circuits[:MOST_SHOWN]), [(split, intervention)], runner).summary()
+    table = table.drop(columns=["intervention", "split"]).dropna(axis=1, how="all").round({"q": 1, "accuracy": 1})
+    title = f"On {split} prompts, under {intervention}"
+    title += f" (the first {MOST_SHOWN} of {len(circuits):,} circuits)" * (len(circuits) > MOST_SHOWN)
+    return f"{title}:\n{table.round(3).to_string(index=False)}"
 
 
 def _task(task: Task | str) -> Task:

@@ -1,7 +1,6 @@
 """The command line: a thin skin on the API."""
 
 import argparse
-import shutil
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -32,9 +31,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="recgap", description=recgap.__doc__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    score = commands.add_parser("score", help="KL, LD, PD and Q of some circuits")
+    score = commands.add_parser("score", help="KL, LD, PD, Q, accuracy and faithfulness of some circuits")
     score.set_defaults(run=_score)
     score.add_argument("--out", type=resolved, metavar="FILE", help="the CSV to write (default: standard output)")
+    score.add_argument("--per-prompt", action="store_true", help="a row for each prompt and donor, with its text")
     audit = commands.add_parser("audit", help="which of some circuits is really better")
     audit.set_defaults(run=_audit)
     audit.add_argument(
@@ -89,7 +89,10 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_circuit_options(command: argparse.ArgumentParser, how_many: str | int) -> None:
     command.add_argument(
-        "circuits", nargs=how_many, metavar="CIRCUIT", help="a file, or the word 'reference' with --task"
+        "circuits",
+        nargs=how_many,
+        metavar="CIRCUIT",
+        help="a file, or a word: full, empty, random or, with --task, reference",
     )
     command.add_argument("--size", type=int, metavar="N", help="take the N strongest from each file that has scores")
     command.add_argument("--ranking", help="absolute or signed: how --size ranks scores")
@@ -148,7 +151,8 @@ def _given(arguments: argparse.Namespace, *names: str) -> dict[str, Any]:
 
 def _score(arguments: argparse.Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
-    scores = recgap.score(arguments.circuits, _task(arguments), **_given(arguments, "interventions", "columns"))
+    options = _given(arguments, "interventions", "columns", "per_prompt")
+    scores = recgap.score(arguments.circuits, _task(arguments), summary=True, **options)
     arguments.out.write_text(as_csv(scores), "utf-8") if arguments.out else print(as_csv(scores), end="")
 
 
@@ -180,9 +184,13 @@ def _write(circuit: Any, task: Any, arguments: argparse.Namespace, **options: An
 
 
 def _notebooks(arguments: argparse.Namespace) -> None:
-    notebooks = sorted((DATA / "notebooks").glob("*.ipynb"))
-    if taken := [path for notebook in notebooks if (path := arguments.folder / notebook.name).exists()]:
+    """With the book's pages, which they link to."""
+    folder, pages = arguments.folder, sorted(DATA.glob("book/**/*.md"))
+    copies = {folder / page.relative_to(DATA): (page, "../notebooks/", "../") for page in pages}
+    copies |= {folder / path.name: (path, "../book/", "book/") for path in sorted(DATA.glob("notebooks/*.ipynb"))}
+    if taken := [copy for copy in copies if copy.exists()]:
         raise RecgapError(f"{taken[0]} exists; choose another folder")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for notebook in notebooks:
-        print(shutil.copyfile(notebook, arguments.folder / notebook.name))
+    for copy, (original, old_link, new_link) in copies.items():
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(original.read_text("utf-8").replace(old_link, new_link), "utf-8")
+    print(*(copy for copy in copies if copy.suffix == ".ipynb"), sep="\n")

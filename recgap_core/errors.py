@@ -8,7 +8,11 @@ from numbers import Integral
 
 
 class RecgapError(ValueError):
-    """Bad input or a missing resource. The message is one line and names the cause."""
+    """Bad input or a missing resource. The message names the cause."""
+
+    def _render_traceback_(self) -> list[str]:
+        """A notebook shows the message alone."""
+        return [f"RecgapError: {self}"]
 
 
 def require_known(kind: str, value: object, valid: Collection[str]) -> None:

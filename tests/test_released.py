@@ -10,21 +10,30 @@ import recgap_core as recgap
 from recgap_core.discovery.run import Run
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.ranking.restoration import Case
+from recgap_core.runs.runner import Runner
+from recgap_core.runs.scoring import mean_scores
+from recgap_core.runs.store import Store
 from recgap_core.stable import digest
 
 RELEASED = Path(__file__).with_name("released")
 DIGESTS = json.loads((RELEASED / "digests.json").read_text())
+CIRCUITS = [*(RELEASED / f"{name}.json" for name in ("discovered", "restored", "heads")), "reference"]
 
 
 def test_its_store_and_circuit_files_are_read_and_nothing_is_computed(monkeypatch):
     monkeypatch.delattr(Checkpoint, "load")
     task, store = recgap.load_task("interpbench-93-replica", n_prompts=4), RELEASED / "store"
-    files = [RELEASED / f"{name}.json" for name in ("discovered", "restored", "heads")]
-    scores = recgap.score([*files, "reference"], task, splits="test", store=store)
-    expected = pd.read_csv(RELEASED / "scores.csv")
-    pd.testing.assert_frame_equal(scores[expected.columns], expected, rtol=1e-12)
+    circuits = [recgap.load_circuit(circuit, task) for circuit in CIRCUITS]
+    scores = mean_scores(task, circuits, [("test", name) for name in ("resample", "mean", "zero")], Runner.of(store))
+    pd.testing.assert_frame_equal(scores, pd.read_csv(RELEASED / "scores.csv"), rtol=1e-12)
     for method, key in DIGESTS["discoveries"].items():
         assert recgap.discover(task, method, size=20, store=store).circuit.key == key
+
+
+def test_score_keeps_its_rows_and_columns(tmp_path):
+    task, store = recgap.load_task("interpbench-93-replica", n_prompts=4), Store(tmp_path, (RELEASED / "store",))
+    scores, expected = recgap.score(CIRCUITS, task, splits="test", store=store), pd.read_csv(RELEASED / "scores.csv")
+    pd.testing.assert_frame_equal(scores.drop(columns=["accuracy", "faithfulness"]), expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", DIGESTS["draws"])

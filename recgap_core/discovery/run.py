@@ -13,7 +13,6 @@ import pandas as pd
 from recgap_core.circuits.circuit import Circuit, Unit, strongest
 from recgap_core.circuits.formats.listing import Listing
 from recgap_core.circuits.formats.own import ranked_as_discovered
-from recgap_core.circuits.paths import connected_size
 from recgap_core.discovery.finding import NO_GRADIENT, Finding, Journal
 from recgap_core.discovery.methods import METHODS, SHARED_SETTINGS, complete_settings
 from recgap_core.errors import RecgapError, require_count
@@ -40,7 +39,7 @@ class Discovery:
     @property
     def connected_size(self) -> int:
         """The number of components on a path from the input to the logits."""
-        return connected_size(self.circuit)
+        return self.circuit.connected_size
 
     @property
     def score_of(self) -> dict[str, float]:

@@ -51,6 +51,7 @@ class Runner:
     store: Store
     device: str = "auto"
     executor: Executor = field(default_factory=Executor)
+    bar: Callable[..., Any] = tqdm
     _kept: Any = field(default=None, repr=False)
 
     @classmethod
@@ -71,7 +72,8 @@ class Runner:
     def map[Item](self, work: Work[Item], items: Sequence[Item]) -> list[Any]:
         known, left = self.survey(work, items)
         executor, batches, done = Executor() if work.is_local else self.executor, list(work.batches(left)), 0
-        with tqdm(total=work.steps(left), desc=work.kind, delay=2, leave=False, smoothing=0, disable=not left) as bar:
+        style = {"desc": work.kind, "delay": 2, "leave": False, "smoothing": 0}
+        with self.bar(total=work.steps(left), disable=not left, **style) as bar:
             compute = _timed if executor.scheduler else partial(_timed, progress=bar.update)
             for index, (results, cpu_seconds) in executor.map(compute, work, batches):
                 keys = list(map(work.key, batches[index]))

@@ -1,9 +1,9 @@
 """Scoring as work for the runner."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import batched, groupby, product
 from typing import Any
 
@@ -16,7 +16,7 @@ from recgap_core.ranking.restoration import Measure
 from recgap_core.runs.runner import Progress, Runner, Work
 from recgap_core.runs.store import Record, Store
 from recgap_core.scoring.jobs import PROTOCOL, Conditions, Job, blocks, list_jobs
-from recgap_core.scoring.metrics import KL
+from recgap_core.scoring.metrics import KL, METRICS, Metric, all_metrics
 from recgap_core.scoring.tables import Results, summary_table
 from recgap_core.stable import digest
 from recgap_core.tasks.prompts import Prompts
@@ -43,14 +43,18 @@ class OnTask[Item](Work[Item]):
         return {name: value for name, value in vars(self).items() if name != "scorer"}
 
 
+@dataclass
 class Scoring(OnTask[Pass]):
     kind = "scores"
+    metrics: Mapping[str, Metric] = field(default_factory=lambda: METRICS)  # those, and then any others
 
     def key(self, item: Pass) -> tuple[str, str]:
         return item[0].key, item[1].key
 
     def compute(self, items: list[Pass], progress: Progress) -> Any:
-        return self.scorer(items[0][0], [circuit for _, circuit in items], progress)
+        return self.scorer(
+            items[0][0], [circuit for _, circuit in items], progress, partial(all_metrics, metrics=self.metrics)
+        )
 
     def batches(self, items: list[Pass]) -> Iterable[list[Pass]]:
         for _, passes in groupby(items, lambda item: item[0].key):
@@ -61,11 +65,11 @@ class Scoring(OnTask[Pass]):
 
     def read(self, store: Store, keys: Collection[tuple[str, str]]) -> dict[Any, Any]:
         """A run that gave NaN is no result, although an earlier release stored it."""
-        stored = ((job, store.read(job)) for job in {job for job, _ in keys})
+        stored = ((job, store.read(job, self.metrics)) for job in {job for job, _ in keys})
         return {(job, key): row for job, rows in stored for key, row in rows.items() if np.isfinite(row[KL]).all()}
 
     def write(self, store: Store, keys: list[tuple[str, str]], results: Any, cpu_seconds: float) -> None:
-        store.write(keys[0][0], [circuit for _, circuit in keys], results, cpu_seconds)
+        store.write(keys[0][0], [circuit for _, circuit in keys], results, cpu_seconds, self.metrics)
 
 
 @dataclass
@@ -81,17 +85,23 @@ class IntactAnswers(Work[Prompts]):
 
 
 def gather(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> Results:
-    """Every circuit's per-prompt values under each condition."""
+    """Every circuit's per-prompt values of the `METRICS` under each condition."""
+    require_scorable(task, circuits, conditions)
+    return obtain_scores(Scoring(task, runner.device), circuits, conditions, runner)
+
+
+def require_scorable(task: Task, circuits: Sequence[Circuit], conditions: Conditions) -> None:
     task.require_prompts(*(split for split, _ in conditions))
-    for circuit in circuits:
-        circuit.require_model(task.checkpoint.name, task.graph)
     if not circuits:
         raise RecgapError("there are no circuits to score")
     name, times = Counter(circuit.name for circuit in circuits).most_common(1)[0]
     if times > 1:
         raise RecgapError(f"{times} circuits are called {name!r}; give each once, or name them in a dict")
-    jobs, work = list_jobs(task, conditions), runner.reusing(Scoring(task, runner.device))
-    rows = runner.map(work, list(product(jobs, circuits)))
+
+
+def obtain_scores(work: Scoring, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> Results:
+    jobs = list_jobs(work.task, conditions)
+    rows = runner.map(runner.reusing(work), list(product(jobs, circuits)))
     return list(zip(jobs, map(np.stack, batched(rows, len(circuits), strict=True)), strict=True))
 
 

@@ -41,11 +41,11 @@ class Store:
     def of(cls, store: Store | str | Path | None) -> Store:
         return store if isinstance(store, Store) else cls(resolved(store) if store else cache_dir() / "store")
 
-    def read(self, job: str) -> dict[str, Float[np.ndarray, "metric prompt"]]:
-        """All that is stored for a job, by circuit key."""
+    def read(self, job: str, names: Collection[str] = METRICS) -> dict[str, Float[np.ndarray, "metric prompt"]]:
+        """All circuits that have these metrics stored for a job, by key."""
         found: dict[str, np.ndarray] = {}
-        for table in self._score_tables(job):
-            columns = [_flat(table[name]).reshape(len(table), -1) for name in METRICS]
+        for table in self._score_tables(job, names):
+            columns = [_flat(table[name]).reshape(len(table), -1) for name in names]
             found |= zip(table["circuit"].to_pylist(), np.stack(columns, axis=1), strict=True)
         return found
 
@@ -53,17 +53,22 @@ class Store:
         """What these circuits cost on a job. Circuits that ran together share their time equally."""
         costs = {
             key: float(table.schema.metadata[b"cpu_seconds"]) / len(table)
-            for table in self._score_tables(job)
+            for table in self._score_tables(job, METRICS)
             for key in table["circuit"].to_pylist()
         }
         return sum(costs[key] for key in keys)
 
     def write(
-        self, job: str, keys: Sequence[str], values: Float[np.ndarray, "circuit metric prompt"], cpu_seconds: float
+        self,
+        job: str,
+        keys: Sequence[str],
+        values: Float[np.ndarray, "circuit metric prompt"],
+        cpu_seconds: float,
+        names: Collection[str] = METRICS,
     ) -> None:
         columns = {
             name: pa.FixedSizeListArray.from_arrays(values[:, index].ravel(), values.shape[2])
-            for index, name in enumerate(METRICS)
+            for index, name in enumerate(names)
         }
         path = Path("scores", job, f"{uuid.uuid4().hex[:16]}.parquet")
         self._write(path, {"circuit": keys, **columns}, {"cpu_seconds": f"{cpu_seconds:.3f}"})
@@ -85,10 +90,10 @@ class Store:
     def remove_record(self, kind: str, key: str) -> None:
         (self.folder / kind / f"{key}.parquet").unlink(missing_ok=True)
 
-    def _score_tables(self, job: str) -> Iterator[pa.Table]:
+    def _score_tables(self, job: str, names: Collection[str]) -> Iterator[pa.Table]:
         for root in (self.folder, *self.shipped):
             tables = map(_read_table, sorted((root / "scores" / job).glob("*.parquet")))
-            yield from (table for table in tables if table and set(METRICS) <= set(table.column_names))
+            yield from (table for table in tables if table and set(names) <= set(table.column_names))
 
     def _write(self, path: Path, columns: Mapping[str, object], metadata: dict[str, str]) -> None:
         try:

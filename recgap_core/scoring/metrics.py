@@ -1,7 +1,7 @@
 """KL, LD, PD and Q at each scored position. To add a metric, write its function and give it a row here."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,18 +61,24 @@ def agreement(run: Readout) -> ByRow:
     return run.answer_logits.gather(2, chosen)[..., 0] == torch.maximum(*run.strongest)
 
 
+def accuracy(run: Readout) -> ByRow:
+    return run.is_right if run.judge.answers else logit_difference(run)
+
+
 METRICS = {
     "kl": Metric(kl, sign=-1),
     "ld": Metric(logit_difference),
     "pd": Metric(probability_difference, tie=0),  # under zero ablation it is tiny, and still precise
     "q": Metric(agreement, tie=1e-9),
 }
-KL, Q = map(list(METRICS).index, ("kl", "q"))
+KL, LD, Q = map(list(METRICS).index, ("kl", "ld", "q"))
 SCORES = [name for name in METRICS if name != "q"]  # of faithfulness; Q is the behaviour that they are held to
+ACCURACY = Metric(accuracy, tie=1e-9)  # stored only where LD or Q does not tell it
+SHARES = ("q", "accuracy")  # of a prompt's scored positions
 
 
-def all_metrics(readout: Readout) -> Float[Tensor, "circuit metric prompt"]:
+def all_metrics(readout: Readout, metrics: Mapping[str, Metric] = METRICS) -> Float[Tensor, "circuit metric prompt"]:
     """Means over the scored positions."""
-    values = torch.stack([metric.measure(readout) for metric in METRICS.values()], dim=1)
+    values = torch.stack([metric.measure(readout) for metric in metrics.values()], dim=1)
     values[:, KL].clamp_(min=0)
     return values.unflatten(2, (len(readout.judge.prompts), -1)).mean(dim=3)

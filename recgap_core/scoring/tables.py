@@ -1,18 +1,19 @@
 """Per-prompt values as tidy tables."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.scoring.jobs import Job
-from recgap_core.scoring.metrics import METRICS, Q, Values
+from recgap_core.scoring.metrics import METRICS, SHARES, Values
+from recgap_core.tasks.task import Task
 
 type Results = list[tuple[Job, Values]]
 
 
-def prompt_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame:
+def prompt_table(circuits: Sequence[Circuit], results: Results, names: Collection[str] = METRICS) -> pd.DataFrame:
     """A row for each circuit, intervention, split, prompt and donor."""
     tables = []
     for job, values in results:
@@ -23,18 +24,16 @@ def prompt_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame:
             "prompt": np.tile(job.prompts.ids, len(circuits)),
             "donor": job.donor,
         }
-        tables.append(
-            pd.DataFrame(labels | _columns(job.intervention, _exact(job, values), 100 / job.prompts.n_scored))
-        )
+        tables.append(pd.DataFrame(labels | _columns(job, _exact(job, values, names), names)))
     return pd.concat(tables, ignore_index=True)
 
 
-def summary_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame:
+def summary_table(circuits: Sequence[Circuit], results: Results, names: Collection[str] = METRICS) -> pd.DataFrame:
     """A row for each circuit, intervention and split: means over prompts, donors and scored positions."""
     tables = []
     for condition in dict.fromkeys((job.intervention, job.split) for job, _ in results):
         parts = [(job, values) for job, values in results if (job.intervention, job.split) == condition]
-        values = np.concatenate([_exact(*part) for part in parts], axis=2)
+        values = np.concatenate([_exact(*part, names) for part in parts], axis=2)
         labels = {
             "circuit": [circuit.name for circuit in circuits],
             "size": [circuit.size for circuit in circuits],
@@ -42,17 +41,25 @@ def summary_table(circuits: Sequence[Circuit], results: Results) -> pd.DataFrame
             "split": condition[1],
         }
         means = values.mean(axis=2, keepdims=True)
-        tables.append(pd.DataFrame(labels | _columns(condition[0], means, 100 / parts[0][0].prompts.n_scored)))
+        tables.append(pd.DataFrame(labels | _columns(parts[0][0], means, names)))
     return pd.concat(tables).sort_index(kind="stable", ignore_index=True)
 
 
-def _exact(job: Job, values: Values) -> Values:
-    """In float64, with Q as a whole count of positions: circuits with equal counts then get exactly equal means."""
-    exact = values.astype(np.float64)
-    exact[:, Q] = np.rint(exact[:, Q] * job.prompts.n_scored)
+def prompt_texts(task: Task, split: str) -> pd.Series:
+    """What the model reads, by the number in the column `prompt`."""
+    rows = (row for prompts in task.splits[split] for row in zip(prompts.ids, prompts.tokens.tolist(), strict=True))
+    return pd.Series({row: task.decode(tokens) for row, tokens in rows}, name="text")
+
+
+def _exact(job: Job, values: Values, names: Collection[str]) -> Values:
+    """In float64, with shares as whole counts of positions: circuits with equal counts then get exactly equal means."""
+    exact, shares = values.astype(np.float64), [name in SHARES for name in names]
+    exact[:, shares] = np.rint(exact[:, shares] * job.prompts.n_scored)
     return exact
 
 
-def _columns(intervention: str, values: Values, percent: float) -> dict[str, object]:
-    columns: dict[str, object] = {name: values[:, index].ravel() for index, name in enumerate(METRICS)}
-    return columns | {"q": values[:, Q].ravel() * percent if intervention == "resample" else np.nan}
+def _columns(job: Job, values: Values, names: Collection[str]) -> dict[str, object]:
+    scales = dict.fromkeys(SHARES, 100 / job.prompts.n_scored) | (
+        {} if job.intervention == "resample" else {"q": np.nan}
+    )
+    return {name: values[:, index].ravel() * scales.get(name, 1) for index, name in enumerate(names)}

@@ -10,6 +10,8 @@ from recgap_core.scoring.interventions import INTERVENTIONS
 from tests.oracles import run_hooked, slow_logits
 from tests.strategies import random_circuit
 
+ADDED = ["accuracy", "faithfulness"]
+
 
 @pytest.mark.parametrize("intervention", INTERVENTIONS)
 def test_prompts_of_mixed_lengths_score_as_each_would_alone(tiny_gpt2, prompt_rows, intervention):
@@ -34,10 +36,10 @@ def test_prompts_of_mixed_lengths_score_as_each_would_alone(tiny_gpt2, prompt_ro
 def test_summary_is_the_mean_of_the_prompts_whatever_the_blocks(monkeypatch):
     task = recgap.load_task("interpbench-58-replica", n_prompts=7)
     pool, labels = recgap.controlled_edits(task.reference, seeds=[1]), ["circuit", "intervention", "split"]
-    means = recgap.score(pool, task, per_prompt=True).groupby(labels)[["kl", "ld", "pd", "q"]].mean()
+    means = recgap.score(pool, task, per_prompt=True).groupby(labels)[["kl", "ld", "pd", "q", *ADDED]].mean()
     monkeypatch.setattr(jobs, "BLOCK_PROMPTS", 3)
     summary = recgap.score(pool, task)
-    assert list(summary.columns) == ["circuit", "size", "intervention", "split", "kl", "ld", "pd", "q"]
+    assert list(summary.columns) == ["circuit", "size", "intervention", "split", "kl", "ld", "pd", "q", *ADDED]
     assert_frame_equal(summary.set_index(labels).drop(columns="size").sort_index(), means, atol=1e-4)
     assert summary["q"].notna().equals(summary["intervention"] == "resample")
 

@@ -52,7 +52,7 @@ def test_own_prompts_and_a_name_that_looks_like_a_formula(tiny_gpt2, prompt_rows
     ],
 )
 def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
-    def offline(*file):
+    def offline(*file, **options):
         raise OSError("offline\nand more")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)

@@ -45,7 +45,7 @@ def test_interrupted_run_resumes_with_only_what_is_left(tmp_path, monkeypatch):
         recgap.score(POOL, TASK, store=tmp_path / "store")
     assert len(files(tmp_path / "store")) == 3
     assert_frame_equal(recgap.score(POOL, TASK, store=tmp_path / "store"), expected, atol=1e-4)
-    assert sum(written) == 10 * len(POOL) + written[3]
+    assert sum(written) == 10 * (len(POOL) + 2) + written[3]  # with the whole model and the empty circuit
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:200], lambda data: data[:300] + bytes(40) + data[340:]])
