@@ -21,6 +21,7 @@ from recgap_core.columns import Chosen, chosen_columns
 from recgap_core.discovery.run import Discovery
 from recgap_core.errors import RecgapError, about, note, require_count
 from recgap_core.files import resolved
+from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.task import Task
 
 WORDS = ("reference", "full", "empty", "random")  # that stand for circuits
@@ -109,6 +110,10 @@ class Loader:
         if hasattr(given, "items"):
             return from_content(dict(given.items()) or {"edges": []}, request)
         return from_names(map(str, given), request.graph)
+
+
+def task_of(task: Task | str) -> Task:
+    return load_task(task) if isinstance(task, str) else task
 
 
 def path_of(given: object) -> Path | None:

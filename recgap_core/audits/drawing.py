@@ -8,9 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from recgap_core.circuits.circuit import Circuit
-
-# Okabe and Ito's colour-blind-safe palette.
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#999999"
+from recgap_core.drawing.picture import BLUE, GREY, ORANGE  # noqa: F401
 
 
 def draw_circuit(

@@ -137,6 +137,10 @@ class Circuit:
         placed = rows if any(row is not None for row in rows) else []
         return digest(self.kept, *sorted(self.restored), *([self.unrestored] if self.spared else []), *placed)
 
+    def in_edges(self) -> Circuit:
+        """The same circuit, with the edge as its unit."""
+        return self if self.unit == "edge" else replace(self, unit="edge", members=self.kept[self.graph.legal])
+
     def pruned(self) -> Circuit:
         """Without the components that lie on no path from the input to the logits."""
         if self.unit != "edge":  # a kept node reads the input and writes to the logits
@@ -193,12 +197,7 @@ class Circuit:
     def _combined(self, other: Circuit, sign: str, keep: Callable[[Rows, Rows], Rows]) -> Circuit:
         """Circuits of two units combine as their edges. The result restores nothing."""
         other.require_model(self.model, self.graph)
-        pair = [self, other]
-        if self.unit != other.unit:
-            pair = [
-                each if each.unit == "edge" else replace(each, unit="edge", members=each.kept[self.graph.legal])
-                for each in pair
-            ]
+        pair = [self, other] if self.unit == other.unit else [self.in_edges(), other.in_edges()]
         kept = keep(*(each._by_position(max(self.n_positions, other.n_positions)) for each in pair))
         members = np.concatenate([kept[-1], *kept[:-1] ^ kept[-1]])
         return Circuit(f"{self.name} {sign} {other.name}", self.model, self.graph, pair[0].unit, members)

@@ -120,7 +120,8 @@ class Graph:
     @cached_property
     def edges(self) -> list[str]:
         """In the order in which `legal` selects them."""
-        return [f"{self.sources[source]}->{self.receivers[receiver]}" for receiver, source in np.argwhere(self.legal)]
+        rows = zip(self.receivers, self.legal.sum(axis=1).tolist(), strict=True)  # upstream sources come first
+        return [f"{source}->{receiver}" for receiver, n_upstream in rows for source in self.sources[:n_upstream]]
 
     def components(self, unit: Unit) -> list[str]:
         """What a circuit of this unit chooses among. A node is a head or an MLP."""

@@ -1,0 +1,1 @@
+"""Pictures that a person can read, on a phone too."""
