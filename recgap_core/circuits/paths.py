@@ -22,18 +22,22 @@ def connected_size(circuit: Circuit) -> int:
 
 
 def connected_edges(
-    graph: Graph, kept: Bool[np.ndarray, "pos receiver source"]
+    graph: Graph, kept: Bool[np.ndarray, "pos receiver source"], starts: Bool[np.ndarray, "pos source"] | None = None
 ) -> Bool[np.ndarray, "pos receiver source"]:
-    """The edges on a path from the input to the logits. Only keys and values carry anything to other positions."""
+    """The edges on a path from the input, or from the `starts`, to the logits.
+
+    Only keys and values carry anything to other positions.
+    """
 
     def onward(marks: Bool[np.ndarray, " pos"]) -> Bool[np.ndarray, " pos"]:
         return np.logical_or.accumulate(marks) if graph.causal else np.full_like(marks, marks.any())
 
-    reached, needed = np.zeros_like(kept[:, 0]), np.zeros_like(kept[..., 0])
-    reached[:, 0] = needed[:, -1] = True
+    reached, needed = np.zeros_like(kept[:, 0]) if starts is None else starts.copy(), np.zeros_like(kept[..., 0])
+    reached[:, 0] |= starts is None
+    needed[:, -1] = True
     for node in graph.nodes:
         fed = (kept[:, node.receivers] & reached[:, None]).any(axis=2)
-        reached[:, node.source] = fed[:, 0] | onward(fed[:, 1:].any(axis=1))
+        reached[:, node.source] |= fed[:, 0] | onward(fed[:, 1:].any(axis=1))
     for node in reversed(graph.nodes):
         read = (kept[..., node.source] & needed).any(axis=1)
         needed[:, node.receivers] = onward(read[::-1])[::-1, None]
