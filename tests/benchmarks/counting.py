@@ -1,29 +1,14 @@
-"""Counts what the engine executes, and how fast the machine could."""
+"""Counts what the engine executes, which no other load on the machine changes."""
 
-import time
 from unittest.mock import patch
 
-import torch
 import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from recgap_core.engine.context import record
 from recgap_core.engine.run import run_circuits
-from recgap_core.models import products
 from recgap_core.models.devices import torch_threads
-
-
-def seconds_of(function, *args, **kwargs):
-    started = time.perf_counter()
-    function(*args, **kwargs)
-    return time.perf_counter() - started
-
-
-def matrix_product_rate():
-    """The best float32 rate of torch's default, oneDNN and NumPy's BLAS, in FLOP/s."""
-    a, b = torch.randn(2, 2048, 2048)
-    kernels = [make(b, None) for make in (products.default, products.onednn)] + [lambda x: x.numpy() @ b.numpy()]
-    return 2 * 2048**3 / min(seconds_of(kernel, a) for kernel in kernels for _ in range(6))
+from tests.benchmarks.measuring import with_prompts
 
 
 class Counter(TorchDispatchMode):
@@ -38,6 +23,18 @@ class Counter(TorchDispatchMode):
         if (index := self.LEFT_FACTOR.get(operator.overloadpacket.__name__)) is not None:
             self.flops += 2 * result.numel() * args[index].shape[-1]
         return result
+
+
+def flops(job, task, n_prompts):
+    """What `job(task)` executes on so many prompts. Counting is slow, so this extrapolates from a few."""
+
+    def count(n_few):
+        with torch_threads(1), Counter() as counter:
+            job(with_prompts(task, lambda prompts: prompts[:n_few]))
+        return counter.flops
+
+    two, four = count(2), count(4)
+    return two + (four - two) / 2 * (n_prompts - 2)
 
 
 def operations(task, circuits, device):

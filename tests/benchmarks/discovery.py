@@ -3,12 +3,9 @@
 Both tools get the same prompts, and must give the same numbers. Loading the model is outside the clock.
 """
 
-import argparse
-import resource
 import tempfile
 import time
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,8 +24,7 @@ from recgap_core.models.model import Model
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.runner import Runner
 from recgap_core.stable import random_stream
-from tests.benchmarks.counting import seconds_of
-from tests.benchmarks.speed import TOLERANCE, call_peer
+from tests.benchmarks.measuring import TOLERANCE, call_peer, parser_for, peak_gb, record, seconds_of
 
 ATTRIBUTION_PROMPTS, EDGE_SP_PROMPTS, EDGE_SP_STEPS = 48, 4, 6
 ACDC_SEED, ACDC_RECEIVERS = 1, 14
@@ -92,9 +88,8 @@ def acdc_replay(task):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--peer-python", required=True)
-    parser.add_argument("--out", required=True, type=Path)
     arguments, task = parser.parse_args(), recgap.load_task("ioi")
     rows = list(attribution_rows(task))
     gated = problem_of(Run.of(task, "edge-sp", n_prompts=EDGE_SP_PROMPTS))
@@ -128,9 +123,7 @@ def main():
     rows.append({"work": "ACDC decision", "prompts": problems[0].n_prompts} | decision)
     step = {"seconds": step_seconds, "peer_seconds": peer["step_seconds"], "difference": errors["gated"]}
     rows.append({"work": "Edge-SP step", "prompts": EDGE_SP_PROMPTS} | step)
-    table = pd.DataFrame(rows).assign(peak_gb=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9)
-    print(table.to_string())
-    table.to_csv(arguments.out, index=False, float_format="%.4g")
+    record([row | {"peak_gb": peak_gb()} for row in rows], arguments.out, ["work"])
 
 
 if __name__ == "__main__":

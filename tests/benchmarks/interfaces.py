@@ -3,8 +3,6 @@
 `make benchmark` calls this. Each job is a new process, with an empty store unless it says otherwise.
 """
 
-import argparse
-import platform
 import shutil
 import subprocess
 import sys
@@ -13,17 +11,15 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 import recgap_core as recgap
 from recgap_core.files import DATA
-from recgap_core.tasks.task import WORDS
-from tests.benchmarks.counting import matrix_product_rate, seconds_of
+from recgap_core.tasks.sampling import WORDS
+from tests.benchmarks.measuring import parser_for, record, seconds_of
 
 MODEL, REPLICA = "distilbert/distilgpt2", "interpbench-45-replica"
 TEMPLATES = ["{} met {}, and {} waved at", "After {} called {}, {} wrote back to", "{} and {} left early, so {} rang"]
-N_PROMPTS = 30, 300
-N_REPLICA_PROMPTS = 30, 300  # not the 100 whose results are shipped
+N_PROMPTS = 30, 300  # not the 100 whose results are shipped
 BIN = Path(sys.executable).parent
 OWN = ["--model", MODEL, "--prompts", "prompts.csv", "--store", "store"]
 OPEN_OWN = f"import recgap_core as r; task = r.task_from_prompts({MODEL!r}, 'prompts.csv'); "
@@ -54,13 +50,14 @@ def papermill(notebook, **parameters):
     return [BIN / "papermill", DATA / "notebooks" / f"{notebook}.ipynb", "out.ipynb", *pairs]
 
 
-def jobs(n_prompts, n_replica_prompts):
+def both(call, *arguments):
+    return {"API": python(OPEN_OWN + call), "Command line": [BIN / "recgap", *arguments, *OWN]}
+
+
+def jobs(n_prompts):
     """The feature, its input, and the command for each interface that has it."""
-
-    def both(call, *arguments):
-        return {"API": python(OPEN_OWN + call), "Command line": [BIN / "recgap", *arguments, *OWN]}
-
     pair, own = ["a.json", "b.json"], f"{n_prompts} prompts"
+    yield "Help", "none", {"Command line": [BIN / "recgap", "--help"]}
     yield "Score two circuits", own, both(f"r.score({pair}, task, store='store')", "score", *pair)
     stored = [BIN / "recgap", "score", *pair, *OWN, "--store", "inputs"]
     yield (
@@ -76,38 +73,32 @@ def jobs(n_prompts, n_replica_prompts):
     yield "Audit", own, both(f"r.audit({pair}, task, out='o', store='store')", "audit", *pair, "--out", "o") | notebook
     call = f"r.restore(*{pair}, task, intervention='mean', attempts=1, store='store')"
     yield "Restore, an attempt a level", own, {"API": python(OPEN_OWN + call)}
-    given = {"tasks": REPLICA, "n_prompts": n_replica_prompts}
+    given = {"tasks": REPLICA, "n_prompts": n_prompts}
     defaults = {"profile": "paper", "weights": "replica", "weights_dir": "", "device": "cpu", "store": "store"}
     for section, (name, module, call) in SECTIONS.items():
         code = f"from recgap_book import settings, {module} as m; s = settings.Settings.of({given | defaults}); "
         commands = {"API": python(f"{code}(task,) = s.tasks(); m.{call}"), "papermill": papermill(name, **given)}
-        yield section, f"{n_replica_prompts} prompts a split", commands
+        yield section, f"{n_prompts} prompts a split", commands
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", required=True, type=Path)
-    out, rows = parser.parse_args().out, []
-    machine = {
-        "machine": f"{platform.machine()}, {torch.get_num_threads()} threads",
-        "gflops": matrix_product_rate() / 1e9,
-    }
-
-    def measure(feature, size, interface, command, folder=None):
-        seconds = seconds_of(subprocess.run, command, cwd=folder, check=True, capture_output=True)
-        rows.append({"feature": feature, "input": size, "interface": interface, "seconds": seconds} | machine)
-        print(feature, size, interface, f"{seconds:.2f} s", sep=", ", flush=True)
-
-    measure("Help", "none", "Command line", [BIN / "recgap", "--help"])
-    for sizes in zip(N_PROMPTS, N_REPLICA_PROMPTS, strict=True):
+def rows(jobs, sizes, features):
+    for n_prompts in sizes:
         with tempfile.TemporaryDirectory() as folder:
-            write_inputs(Path(folder), sizes[0])
-            for feature, size, commands in jobs(*sizes):
-                for interface, command in commands.items():
-                    measure(feature, size, interface, command, folder)
+            write_inputs(Path(folder), n_prompts)
+            for feature, size, commands in jobs(n_prompts):
+                for interface, command in commands.items() if not features or feature in features else ():
+                    seconds = seconds_of(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+                    yield {"feature": feature, "input": size, "interface": interface, "seconds": seconds}
                     shutil.rmtree(Path(folder, "store"), ignore_errors=True)
-    pd.DataFrame(rows).to_csv(out, index=False, float_format="%.4g")
+
+
+def main(jobs, description):
+    parser = parser_for(description)
+    parser.add_argument("--prompts", nargs="+", type=int, default=N_PROMPTS)
+    parser.add_argument("--only", nargs="+", metavar="FEATURE")
+    arguments = parser.parse_args()
+    record(rows(jobs, arguments.prompts, arguments.only), arguments.out, ["feature", "input", "interface"])
 
 
 if __name__ == "__main__":
-    main()
+    main(jobs, __doc__)

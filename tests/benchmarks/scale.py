@@ -1,14 +1,10 @@
 """Time and peak memory as a job grows. `make benchmark` calls this. Each job has a new process and an empty store."""
 
-import argparse
-import multiprocessing
 import os
-import resource
 import tempfile
 import time
 from functools import partial
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -25,7 +21,7 @@ from recgap_core.runs.discovery import obtain
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.scoring import gather
 from recgap_core.scoring.jobs import list_jobs
-from tests.benchmarks.speed import with_one_donor
+from tests.benchmarks.measuring import in_new_process, parser_for, record, with_one_donor
 
 
 def edits_with_one_donor(store, name, k, n_prompts, n_circuits):
@@ -127,15 +123,6 @@ def tables_of_the_large_profile(store):
     return {"seconds": time.perf_counter() - started}
 
 
-def measure(job, *arguments):
-    with tempfile.TemporaryDirectory() as store:
-        started = time.perf_counter()
-        own = job(store, *arguments) or {}
-        seconds = time.perf_counter() - started
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9  # Linux: KiB
-    return {"seconds": seconds, "peak_gb": peak_gb} | own
-
-
 JOBS = {
     "IOI, 64 circuits, 100 prompts, converting GPT-2 first": (edits_with_one_donor, "ioi", 193, 100, 64),
     "Greater-Than, 10 circuits, 100 prompts": (edits_with_one_donor, "greater-than", 176, 100, 10),
@@ -156,16 +143,11 @@ JOBS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", required=True, type=Path, help="a CSV; rows that are not measured again stay")
+    parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", type=int, default=range(len(JOBS)), help="jobs by number, from 0")
     arguments = parser.parse_args()
-    rows = {row["job"]: row for row in pd.read_csv(arguments.out).to_dict("records")} if arguments.out.exists() else {}
     with tempfile.TemporaryDirectory() as empty_cache:
         if 0 in arguments.only:
             os.environ["RECGAP_CACHE"] = empty_cache
-        for name in (list(JOBS)[number] for number in arguments.only):
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                rows[name] = {"job": name} | pool.apply(measure, JOBS[name])
-            print(rows[name], flush=True)
-            pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")
+        names = [list(JOBS)[number] for number in arguments.only]
+        record(({"job": name} | in_new_process(*JOBS[name]) for name in names), arguments.out, ["job"])

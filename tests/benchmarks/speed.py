@@ -5,16 +5,10 @@ metrics and its writes all count. auto-circuit does the same work on every circu
 pool, with its donor pass cached and its allocator tuned. Loading the model is outside the clock for both.
 """
 
-import argparse
-import os
-import platform
-import subprocess
 import sys
-import tempfile
 from dataclasses import replace
 from functools import partial
-from importlib.metadata import version
-from pathlib import Path
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -23,23 +17,26 @@ import torch
 import recgap_core as recgap
 from recgap_book.panel import REPLICA_PANEL
 from recgap_core.engine.run import run_circuits
-from recgap_core.models.devices import torch_threads
 from recgap_core.models.pretrained import open_model
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
 from recgap_core.stable import random_stream
-from recgap_core.tasks.task import WORDS
-from tests.benchmarks.counting import Counter, matrix_product_rate, operations, seconds_of
+from recgap_core.tasks.sampling import WORDS
+from tests.benchmarks.counting import flops, operations
+from tests.benchmarks.measuring import (
+    TOLERANCE,
+    afresh,
+    call_peer,
+    matrix_product_rate,
+    parser_for,
+    record,
+    seconds_of,
+    with_one_donor,
+)
 from tests.oracles import lens_config, lens_state
 
-TUNED_ALLOCATOR = {
-    "MALLOC_MMAP_THRESHOLD_": "4000000000",
-    "MALLOC_TRIM_THRESHOLD_": "8000000000",
-    "MALLOC_TOP_PAD_": "1000000000",
-}
-TOLERANCE = 1e-3  # in log-probability, from float64
-PLAIN_ERRORS = 3  # or so many times plain float32's own error, where that is larger
+PLAIN_ERRORS = 3  # the tolerance in log-probability is so many times plain float32's own error, if that is larger
 MIXED = {"mixed": "gpt2", "mixed on Pythia-160m": "EleutherAI/pythia-160m"}
 TEMPLATES = [  # of one length
     "When {} and {} got to the {place}, {} gave a {thing} to",
@@ -47,12 +44,6 @@ TEMPLATES = [  # of one length
     "Then {} and {} met at the {place}. {} had a {thing} for",
     "While {} and {} were in the {place}, {} sold a {thing} to",
 ]
-
-
-def with_one_donor(task):
-    return replace(
-        task, splits={split: [replace(part, donors=part.donors[:, :1])] for split, (part,) in task.splits.items()}
-    )
 
 
 def mixed_task(name):
@@ -68,27 +59,12 @@ def mixed_task(name):
         rows[fill(*stream.permutation([a, b]), b)] = fill(*others), f" {a}", f" {b}"
     table = pd.DataFrame(rows.values(), pd.Index(rows, name="clean"), ["corrupted", "correct", "incorrect"])
     task = recgap.task_from_prompts(MIXED[name], table.reset_index())
-    with tempfile.TemporaryDirectory() as store:
-        found = recgap.discover(task, "eap-ig", size=963, n_prompts=24, store=store)
+    found, _ = afresh(recgap.discover, task, "eap-ig", size=963, n_prompts=24)
     return replace(task, reference=replace(found.circuit, name="reference"))
 
 
 def score_afresh(task, circuits, intervention):
-    with tempfile.TemporaryDirectory() as store:
-        return seconds_of(recgap.score, circuits, task, interventions=intervention, splits="validation", store=store)
-
-
-def flops(task, circuits, intervention):
-    """What recgap executes for the job. Counting is slow, so this extrapolates from runs on a few prompts."""
-
-    def count(n_prompts):
-        few = replace(task, splits={split: [part[:n_prompts]] for split, (part,) in task.splits.items()})
-        with torch_threads(1), Counter() as counter:
-            score_afresh(few, circuits, intervention)
-        return counter.flops
-
-    two, four = count(2), count(4)
-    return two + (four - two) / 2 * (len(task.splits["validation"][0]) - 2)
+    return afresh(recgap.score, circuits, task, interventions=intervention, splits="validation")[1]
 
 
 def ask_peer(python, task, trials):
@@ -109,15 +85,6 @@ def ask_peer(python, task, trials):
         "trials": trials,
     }
     return call_peer(python, "peer.py", request)
-
-
-def call_peer(python, script, request):
-    with tempfile.TemporaryDirectory() as folder:
-        paths = Path(folder, "request.pt"), Path(folder, "reply.pt")
-        torch.save(request, paths[0])
-        command = [python, Path(__file__).with_name(script), *paths]
-        subprocess.run(command, env=os.environ | TUNED_ALLOCATOR, check=True, stdout=subprocess.DEVNULL)
-        return torch.load(paths[1])
 
 
 def prepared_run(task, circuits, intervention):
@@ -144,7 +111,7 @@ def checked_difference(python, task, circuits, intervention, reply):
     return {"error": error, "peer_error": peer_error, "agrees": agrees}
 
 
-def pool_rows(name, python, rate):
+def pool_rows(name, python):
     task = mixed_task(name) if name in MIXED else with_one_donor(recgap.load_task(name))
     is_real = not task.is_replica
     pool = [task.reference, *recgap.controlled_edits(task.reference, range(810, 815 if name in MIXED else 820))]
@@ -160,6 +127,7 @@ def pool_rows(name, python, rate):
         cached = is_real and intervention == "resample"  # and it counts only if it gives the peer's own outputs
         allowed = max(TOLERANCE, PLAIN_ERRORS * agreement["peer_error"])
         cached = cached and (replies[-1]["log_probs"] - reply["log_probs"]).abs().max().item() < allowed
+        job = partial(score_afresh, circuits=pool, intervention=intervention)
         yield {
             "task": name,
             "workload": "pool",
@@ -169,7 +137,7 @@ def pool_rows(name, python, rate):
             "peer_seconds": np.median(reply["seconds"]),
             "peer_prefix_cached_seconds": np.median(replies[-1]["seconds"]) if cached else np.nan,
             **agreement,
-            "share_of_rate": flops(task, pool, intervention) / seconds / rate,
+            "share_of_rate": flops(job, task, len(task.splits["validation"][0])) / seconds / matrix_product_rate(),
         }
 
 
@@ -186,21 +154,13 @@ def half_rows(python):
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = parser_for(__doc__)
     parser.add_argument("--peer-python", required=True)
-    parser.add_argument("--out", required=True, type=Path, help="a CSV; rows that are not measured again stay")
     parser.add_argument("--only", nargs="+", default=[*REPLICA_PANEL, *MIXED, "half"], help="tasks, or 'half'")
-    arguments = parser.parse_args()
-    python, rate = arguments.peer_python, matrix_product_rate()
-    machine = f"{platform.machine()}, {torch.get_num_threads()} threads"
-    earlier = pd.read_csv(arguments.out).to_dict("records") if arguments.out.exists() else []
-    rows = {(row["task"], row["workload"], row["intervention"]): row for row in earlier}
-    for name in arguments.only:
-        for row in half_rows(python) if name == "half" else pool_rows(name, python, rate):
-            key = row["task"], row["workload"], row["intervention"]
-            print(*key, f"{row['peer_seconds'] / row['recgap_seconds']:.1f}x", sep=", ", flush=True)
-            rows[key] = row | {"machine": machine, "gflops": rate / 1e9, "torch": version("torch")}
-            pd.DataFrame(rows.values()).to_csv(arguments.out, index=False, float_format="%.4g")
+    arguments, keys = parser.parse_args(), ["task", "workload", "intervention"]
+    python = arguments.peer_python
+    parts = (half_rows(python) if name == "half" else pool_rows(name, python) for name in arguments.only)
+    table = record(chain.from_iterable(parts), arguments.out, keys)
     if "half" in arguments.only:
         ioi = recgap.load_task("ioi")
         work = {"A plain pass": [], "An IOI circuit": [ioi.reference]}
@@ -208,7 +168,7 @@ def main():
         pd.DataFrame(counts, columns=["work", "cpu", "accelerator"]).to_csv(
             arguments.out.with_name("operations.csv"), index=False
         )
-    if failed := [", ".join(key) for key, row in rows.items() if not row["agrees"]]:
+    if failed := list(map(", ".join, table.loc[~table["agrees"], keys].to_numpy())):
         sys.exit(f"log-probabilities are too far from float64: {'; '.join(failed)}")
 
 
