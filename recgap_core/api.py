@@ -1,23 +1,22 @@
 """The verbs that users call. They take plain objects and return tidy DataFrames."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from recgap_core.arguments import CircuitLike, Circuits, Loader, path_of
-from recgap_core.audits.stages import audits
+from recgap_core.arguments import CircuitLike, Circuits, Loader, path_of, task_of
 from recgap_core.circuits.baselines import with_baselines
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.formats import eap_ig
+from recgap_core.circuits.graph import Unit
 from recgap_core.columns import Chosen
-from recgap_core.discovery.run import Discovery, Run
+from recgap_core.discovery.methods import RECOMMENDED
 from recgap_core.errors import RecgapError, known_names, note, require_count, require_known
 from recgap_core.files import refuse_overwriting, resolved
 from recgap_core.ranking.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
-from recgap_core.runs.discovery import obtain
 from recgap_core.runs.evaluation import evaluate
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.scoring import measurer
@@ -25,11 +24,15 @@ from recgap_core.runs.store import Store
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import Conditions
 from recgap_core.scoring.metrics import SCORES
-from recgap_core.tasks.built_in import load_task
+from recgap_core.scoring.own_metrics import Logits, OwnMetric
 from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
 lazy from recgap_core.audits.folder import prepare_folder
 lazy from recgap_core.audits.page import Audit
+lazy from recgap_core.audits.stages import audits
+lazy from recgap_core.discovery.run import Discovery, Run
+lazy from recgap_core.runs.discovery import obtain
+lazy from recgap_core.scoring.logits import circuit_logits
 
 SCORED_SPLITS = ("validation", "test")
 MOST_SHOWN = 5  # in a summary, where each size costs a run of a random circuit
@@ -44,6 +47,7 @@ def score(
     splits: str | Sequence[str] = SCORED_SPLITS,
     per_prompt: bool = False,
     summary: bool = False,
+    metrics: Mapping[str, OwnMetric] | None = None,
     size: int | None = None,
     ranking: str | None = None,
     columns: str | Chosen | None = None,
@@ -57,14 +61,17 @@ def score(
     With `per_prompt` there is a row for each prompt and donor, with its text. `summary` prints the first circuits
     beside the whole model, the empty circuit and random ones. Results are kept in `store`, a folder, by default in the
     user's cache.
+
+    `metrics` adds a column for each of your own functions, which take the logits and a `Batch`, and give a tensor with
+    a number for each prompt. Such a call is never stored.
     """
-    task = _task(task)
+    task = task_of(task)
     conditions = list(
         product(known_names("split", splits, SCORED_SPLITS), known_names("intervention", interventions, INTERVENTIONS))
     )
     loaded, _ = Loader(task, size, ranking, columns).all(circuits)
     with Runner.of(store, device, scheduler) as runner:
-        scores = evaluate(task, loaded, conditions, runner)
+        scores = evaluate(task, loaded, conditions, runner, metrics)
         if summary:
             note(_summary(task, loaded, conditions, runner))
     if (remark := scores.remark()) and (task.reading or scores.fails):
@@ -72,11 +79,30 @@ def score(
     return scores.by_prompt() if per_prompt else scores.summary()
 
 
+def logits(
+    circuit: CircuitLike,
+    task: Task | str,
+    *,
+    intervention: str = "resample",
+    split: str = "test",
+    device: str = "auto",
+    **options: Any,
+) -> tuple[Logits, pd.DataFrame]:
+    """A circuit's logits, as a tensor of rows by scored positions by vocabulary, and a table of the rows.
+
+    There is a row for each prompt and donor. The `options` are those of `load_circuit`.
+    """
+    require_known("intervention", intervention, INTERVENTIONS)
+    require_known("split", split, SCORED_SPLITS)
+    return circuit_logits(task := task_of(task), load_circuit(circuit, task, **options), split, intervention, device)
+
+
 def discover(
     task: Task | str,
-    method: str,
+    method: str = RECOMMENDED,
     *,
     size: int | None = None,
+    unit: Unit | None = None,
     seed: int = 0,
     store: Folder = None,
     device: str = "auto",
@@ -85,9 +111,11 @@ def discover(
 ) -> Discovery:
     """A circuit of exactly `size` components, by default the reference's number, by eap, eap-ig, acdc or edge-sp.
 
-    The seed draws the discovery prompts, their donors and any noise. `settings` override the method's defaults.
+    The `unit` is "edge", "node" (heads and MLPs) or "head": by default the reference's, or else edges. The seed draws
+    the discovery prompts, their donors and any noise. `settings` override the method's defaults. The `objective` among
+    them may be a function to raise, as in the `metrics` of `score`.
     """
-    run = Run.of(_task(task), method, size, seed, **settings)
+    run = Run.of(task_of(task), method, size, seed, unit, **settings)
     with Runner.of(store, device, scheduler) as runner:
         return obtain([run], runner)[0]
 
@@ -115,12 +143,15 @@ def restore(
         require_known("control", control, CONTROLS)
     require_known("intervention", intervention, INTERVENTIONS)
     require_known("metric", metric, SCORES)
-    task, levels = _task(task), _levels(levels)
+    task, levels = task_of(task), _levels(levels)
+    task.require_prompts("validation")
     if metric != "kl" and not all(prompts.answers for prompts in task.splits["validation"]):
         raise RecgapError(f"{metric.upper()} needs the columns 'correct' and 'incorrect'")
     circuits = load_circuit(better, task), load_circuit(worse, task)
     case = Case(*circuits, intervention, metric, require_count("seed", seed, 0), shared_only=control == "shared-edges")
-    task = restoring_from_donors(task) if control == "other-donor" else task
+    if control == "other-donor":
+        task.splits["validation"][0].require_donors()
+        task = restoring_from_donors(task)
     with Runner.of(store, device, scheduler) as runner:
         return search([case], measurer(task, runner), levels, require_count("attempts", attempts)).drop(columns="case")
 
@@ -154,7 +185,7 @@ def audit(
         task = task_from_prompts(model, prompts, columns=columns)
     elif task is None or model is not None or prompts is not None:
         raise RecgapError("give either a task, or a model and prompts")
-    loaded, files = Loader(task := _task(task), size, ranking, columns).all(circuits)
+    loaded, files = Loader(task := task_of(task), size, ranking, columns).all(circuits)
     inputs, folder = [*files, task.path], resolved(out) if out else None
     if folder:
         prepare_folder(folder, inputs)
@@ -180,12 +211,12 @@ def load_circuit(
     With a `size`, whatever has scores gives its strongest components, by the "absolute" or the "signed" `ranking`.
     `columns` says which column of a table plays which role, as in `{"score": "eap", "kept": None}`.
     """
-    return Loader(_task(task), size, ranking, columns).one(circuit)[0]
+    return Loader(task_of(task), size, ranking, columns).one(circuit)[0]
 
 
 def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path, **options: Any) -> None:
     """Write JSON that EAP-IG's `Graph.from_json` loads. The `options` are those of `load_circuit`."""
-    refuse_overwriting([path := resolved(path)], [path_of(circuit), (task := _task(task)).path])
+    refuse_overwriting([path := resolved(path)], [path_of(circuit), (task := task_of(task)).path])
     eap_ig.write_json(*Loader(task, **options).one(circuit, keeps_scores=True), task.checkpoint.config.d_model, path)
 
 
@@ -198,10 +229,6 @@ def _summary(task: Task, circuits: list[Circuit], conditions: Conditions, runner
     title = f"On {split} prompts, under {intervention}"
     title += f" (the first {MOST_SHOWN} of {len(circuits):,} circuits)" * (len(circuits) > MOST_SHOWN)
     return f"{title}:\n{table.round(3).to_string(index=False)}"
-
-
-def _task(task: Task | str) -> Task:
-    return load_task(task) if isinstance(task, str) else task
 
 
 def _levels(levels: Sequence[int]) -> list[int]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any, Self
 
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import BadRows, RecgapError, about, require_known
 
 # Each role's usual names, besides its own.
 PROMPT_ROLES = {
@@ -59,8 +59,11 @@ def filled_cells(cells: Iterable[tuple[object, Any]], roles: Roles) -> dict[str,
     return row
 
 
-def read_table(text: str, roles: Roles, chosen: Chosen) -> tuple[str, Rows] | None:
-    """The header's line and the filled rows below it, or None if no line names a column for the first role."""
+def read_table(text: str, roles: Roles, chosen: Chosen, bad: BadRows | None = None) -> tuple[str, Rows] | None:
+    """The header's line and the filled rows below it, or None if no line names a column for the first role.
+
+    A row with too many cells is refused, or else noted among the `bad` ones.
+    """
     first, known = next(iter(roles)), _names(roles) | set(chosen.values())
     lines, readings = io.StringIO(text, newline=None).readlines(), []
     for (start, line), delimiter in product(enumerate(lines[:100]), ",;\t|"):
@@ -74,8 +77,9 @@ def read_table(text: str, roles: Roles, chosen: Chosen) -> tuple[str, Rows] | No
     try:
         header, number = next(records), start + 1
         for number, cells in enumerate(records, start + 2):
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise RecgapError(f"row {number}: more cells than the header; quote text that holds {delimiter!r}")
+            with bad.checking(number) if bad else about(f"row {number}"):
+                if any(cell.strip() for cell in cells[len(header) :]):
+                    raise RecgapError(f"more cells than the header; quote text that holds {delimiter!r}")
             if any(cell.strip() for cell in cells):
                 rows[number] = filled_cells(zip(header, cells, strict=False), roles)
     except csv.Error as error:

@@ -2,8 +2,11 @@
 
 import sys
 import textwrap
+import traceback
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from numbers import Integral
 
 
@@ -57,3 +60,34 @@ def about(subject: object) -> Iterator[None]:
         yield
     except RecgapError as error:
         raise RecgapError(f"{subject}: {error}") from error
+
+
+class BadRows:
+    """Collects the faults of a table, so that one message can name them all."""
+
+    def __init__(self) -> None:
+        self.rows: set[int] = set()
+        self.by_cause = defaultdict[object, dict[int, str]](dict)
+
+    @contextmanager
+    def checking(self, row: int, column: str = "") -> Iterator[None]:
+        """Notes an error and goes on. Errors have one cause if one line raised them about one column."""
+        try:
+            yield
+        except RecgapError as error:
+            *_, (frame, line) = traceback.walk_tb(error.__traceback__)
+            self.by_cause[column, frame.f_code, line][row] = str(error)
+            self.rows.add(row)
+
+    def __str__(self) -> str:
+        """A line for each cause, with all its rows and the first one's message."""
+        lines = []
+        for messages in sorted(self.by_cause.values(), key=min):
+            such_as = f"rows {_ranges(sorted(messages))}, such as " * (len(messages) > 1)
+            lines.append(f"  {such_as}row {min(messages)}: {messages[min(messages)]}")
+        return "\n".join(lines)
+
+
+def _ranges(numbers: list[int]) -> str:
+    runs = ([number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0]))
+    return ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ", ".join(map(str, run)) for run in runs)

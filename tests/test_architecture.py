@@ -11,7 +11,8 @@ from recgap_core.scoring.interventions import INTERVENTIONS, Intervention
 from recgap_core.scoring.metrics import METRICS, Metric
 
 LAYERS = (
-    "errors stable files columns models circuits engine tasks scoring ranking discovery runs audits arguments api cli"
+    "errors stable files columns models circuits engine tasks scoring ranking discovery arguments runs drawing curves "
+    "audits api cli"
 )
 
 

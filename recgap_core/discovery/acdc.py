@@ -40,7 +40,7 @@ def acdc(problem: Problem, threshold: float, tolerance: float, reuse: bool) -> F
     start, sweeps, from_start = whole, list[_Swept](), list[_Swept]()
 
     def components(matrix: np.ndarray) -> np.ndarray:
-        return matrix[graph.legal] if problem.unit == "edge" else matrix[-1, problem.head_sources]
+        return matrix[graph.legal] if problem.unit == "edge" else matrix[-1, problem.sources]
 
     def sweep() -> _Swept:
         name, arrays, running = f"sweep {len(sweeps) + 1}", problem.journal.arrays, None

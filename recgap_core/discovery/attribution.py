@@ -3,7 +3,7 @@
 1. An edge's score is (the source's donor output − its clean output) · (the loss's gradient at the receiver's input).
 2. EAP takes that gradient on the clean run. EAP-IG averages it over `steps` runs whose embedding moves from the donor's
    towards the clean one: the donor's end is included, and the clean end is not.
-3. A head's score is the sum over its outgoing edges.
+3. A head's or an MLP's score is the sum over its outgoing edges.
 """
 
 from collections.abc import Sequence
@@ -42,12 +42,12 @@ def _attribute(problem: Problem, input_gates: Sequence[float]) -> Finding:
         ).sum(dim=0)
 
     most_tokens = floats_to_use(model.W_E, GRADIENT_FLOATS) // (len(graph.receivers) * model.config.d_model)
-    batches = list(problem.batches(lambda prompts: most_tokens // prompts.length))
+    batches = list(problem.batches(lambda prompts: most_tokens // prompts.run_length))
     scores = model.W_E.new_zeros(graph.legal.shape)
-    n_workers = n_workers_for(model, len(batches) * all(batch.length <= most_tokens for batch in batches))
+    n_workers = n_workers_for(model, len(batches) * all(batch.run_length <= most_tokens for batch in batches))
     with torch.no_grad():
         for done, part in enumerate(side_by_side(attribute, batches, n_workers), 1):
             scores -= part
             problem.report("batches", done, len(batches))
     require_finite(means := scores.cpu().numpy() / (problem.n_prompts * len(input_gates)))
-    return Finding(means[graph.legal] if problem.unit == "edge" else means.sum(axis=0)[problem.head_sources])
+    return Finding(means[graph.legal] if problem.unit == "edge" else means.sum(axis=0)[problem.sources])

@@ -5,7 +5,7 @@
 3. A component's score is its gate's parameter.
 
 LD has no ceiling, so it would outweigh any penalty and hold thousands of gates open. It counts only up to the intact
-model's, and in units of that.
+model's, and in units of that, and so does PD.
 """
 
 import math
@@ -19,6 +19,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.discovery.finding import NO_GRADIENT, Finding
+from recgap_core.discovery.methods import ANSWER_OBJECTIVES
 from recgap_core.discovery.problem import Problem, require_finite
 from recgap_core.engine.gradients import EdgeGates, Loss, run_with_source_gates
 from recgap_core.engine.resampled import Resampled
@@ -50,31 +51,31 @@ def expected_open(theta: Float[Tensor, " component"]) -> Float[Tensor, ""]:
 @torch.enable_grad()
 def edge_sp(problem: Problem, steps: int, batch_size: int, learning_rate: float, penalty: float) -> Finding:
     graph, like = problem.graph, problem.model.W_E
-    cap = problem.typical_value() if problem.objective == "ld" else None
+    cap = problem.typical_value() if problem.objective in ANSWER_OBJECTIVES else None
     edge_gates, batches = EdgeGates(graph), list(problem.batches(lambda _: batch_size))
     most_tokens = floats_to_use(like, GATED_FLOATS) // (sum(edge_gates.sizes) * like.shape[1])
 
     def prepare(index: int) -> Iterator[tuple[Resampled, Loss]]:
         """A batch in parts that fit the memory."""
-        parts = replace(problem, prompts=[batches[index]]).batches(lambda prompts: most_tokens // prompts.length)
+        parts = replace(problem, prompts=[batches[index]]).batches(lambda prompts: most_tokens // prompts.run_length)
         return (problem.prepare(part, cap) for part in parts)
 
     # The donors' runs are kept if they all fit, and else made again at each step.
-    fits = sum(len(batch) / problem.model.config.recorded_prompts(batch.length) for batch in batches) <= KEPT_CONTEXTS
-    prepared = cache(lambda index: list(prepare(index))) if fits else prepare
+    n_blocks = sum(len(batch) / problem.model.config.recorded_prompts(batch.run_length) for batch in batches)
+    prepared = cache(lambda index: list(prepare(index))) if n_blocks <= KEPT_CONTEXTS else prepare
     legal = torch.as_tensor(np.flatnonzero(graph.legal), device=like.device)
-    heads = torch.as_tensor(problem.head_sources, device=like.device)
+    sources = torch.as_tensor(problem.sources, device=like.device)
 
     def edge_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
         matrix = like.new_zeros(graph.legal.size).index_put((legal,), gates).view(graph.legal.shape)
         value, gradient = edge_gates.gradient(run, matrix, loss)
         return value + (gradient * (matrix - matrix.detach())).sum()  # has the loss's value and its gradient
 
-    def head_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
-        by_source = like.new_ones(len(graph.sources)).index_put((heads,), gates)
+    def source_loss(gates: Tensor, run: Resampled, loss: Loss) -> Tensor:
+        by_source = like.new_ones(len(graph.sources)).index_put((sources,), gates)
         return loss(run_with_source_gates(run, like.new_ones(()), by_source)[1])
 
-    gated_loss, n_components = (edge_loss, len(legal)) if problem.unit == "edge" else (head_loss, len(heads))
+    gated_loss, n_components = (edge_loss, len(legal)) if problem.unit == "edge" else (source_loss, len(sources))
     theta = like.new_full((n_components,), INITIAL, requires_grad=True)
     optimizer = torch.optim.Adam([theta], learning_rate, ADAM_BETAS, eps=1e-12)
     noise, losses = random_stream("gates", problem.seed), []

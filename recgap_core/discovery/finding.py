@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 NO_GRADIENT = "the objective has no gradient on these prompts: no edge changes it"
-type Scores = Float[np.ndarray, " component"]  # over the graph's edges or heads; NaN if never measured
+type Scores = Float[np.ndarray, " component"]  # over the graph's edges, heads or nodes; NaN if never measured
 
 
 @dataclass(frozen=True)

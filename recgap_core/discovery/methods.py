@@ -10,7 +10,9 @@ from typing import Any
 from recgap_core.errors import RecgapError, require_count, require_known
 lazy from recgap_core.circuits.circuit import RANKINGS
 
-OBJECTIVES = ("kl", "ld")
+RECOMMENDED = "eap-ig"
+ANSWER_OBJECTIVES = ("ld", "pd")
+OBJECTIVES = ("kl", *ANSWER_OBJECTIVES)
 SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the method's function
 
 
@@ -57,6 +59,8 @@ def complete_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(name: str, value: Any, kind: type) -> Any:
+    if name == "objective" and callable(value):
+        return value
     if kind is str:
         if (name, value) == ("objective", "q"):
             raise RecgapError(f"Q is a count and has no gradient; valid objectives: {', '.join(OBJECTIVES)}")

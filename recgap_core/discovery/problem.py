@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recgap_core.circuits.circuit import Unit
-from recgap_core.circuits.graph import Graph
+from recgap_core.circuits.graph import Graph, Unit
 from recgap_core.discovery.finding import Journal
 from recgap_core.engine.gradients import Loss
 from recgap_core.engine.resampled import Resampled
 from recgap_core.errors import RecgapError
 from recgap_core.models.model import Model
 from recgap_core.scoring.judge import Judge, Readout
-from recgap_core.scoring.metrics import METRICS
+from recgap_core.scoring.metrics import METRICS, Metric
+from recgap_core.scoring.own_metrics import OwnMetric, own_metric
 from recgap_core.tasks.prompts import Prompts
 
 
@@ -30,7 +30,7 @@ class Problem:
     unit: Unit
     size: int
     seed: int
-    objective: str
+    objective: str | OwnMetric
     journal: Journal = field(default_factory=Journal)
     report: Callable[[str, int, int], object] = lambda step, done, total: None
 
@@ -43,8 +43,13 @@ class Problem:
         return sum(map(len, self.prompts))
 
     @property
-    def head_sources(self) -> list[int]:
-        return [node.source for node in self.graph.nodes if node.head is not None]
+    def sources(self) -> list[int]:
+        """Those that a circuit of heads, or of nodes, chooses among."""
+        return self.graph.unit_sources(self.unit)
+
+    @property
+    def metric(self) -> Metric:
+        return METRICS[self.objective] if isinstance(self.objective, str) else own_metric("objective", self.objective)
 
     def batches(self, most_prompts: Callable[[Prompts], int]) -> Iterator[Prompts]:
         """Of even sizes within each length."""
@@ -57,9 +62,9 @@ class Problem:
 
         A capped loss is how far each prompt falls short of the intact model, in units of `capped_in`.
         """
-        tokens, donors = (self.model.place(ids) for ids in (batch.tokens, batch.donors[:, 0]))
-        run = Resampled.of(self.model, tokens, donors, batch.n_scored)
-        judge, metric = Judge(self._judging_model, batch), METRICS[self.objective]
+        tokens, donors = (self.model.place(batch.with_branches(ids)) for ids in (batch.tokens, batch.donors[:, 0]))
+        run = Resampled.of(self.model.branched(batch.length, batch.branches), tokens, donors, batch.n_read)
+        judge, metric = Judge(self._judging_model, batch), self.metric
 
         def loss(streams: Tensor) -> Tensor:
             losses = -metric.sign * metric.measure(
@@ -73,8 +78,8 @@ class Problem:
 
     def typical_value(self) -> float:
         """The objective's mean magnitude in the intact model."""
-        judges = (Judge(self._judging_model, batch) for batch in self.batches(lambda each: 1000 // each.length))
-        return float(torch.cat([METRICS[self.objective].measure(judge.intact)[0] for judge in judges]).abs().mean())
+        judges = (Judge(self._judging_model, batch) for batch in self.batches(lambda each: 1000 // each.run_length))
+        return float(torch.cat([self.metric.measure(judge.intact)[0] for judge in judges]).abs().mean())
 
     @cached_property
     def _judging_model(self) -> Model:

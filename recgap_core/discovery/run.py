@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from recgap_core.circuits.circuit import Circuit, Unit, strongest
+from recgap_core.circuits.circuit import Circuit, strongest
 from recgap_core.circuits.formats.listing import Listing
 from recgap_core.circuits.formats.own import ranked_as_discovered
+from recgap_core.circuits.graph import UNITS, Unit
 from recgap_core.discovery.finding import NO_GRADIENT, Finding, Journal
-from recgap_core.discovery.methods import METHODS, SHARED_SETTINGS, complete_settings
-from recgap_core.errors import RecgapError, require_count
+from recgap_core.discovery.methods import ANSWER_OBJECTIVES, METHODS, SHARED_SETTINGS, complete_settings
+from recgap_core.errors import RecgapError, require_count, require_known
 from recgap_core.stable import digest, random_stream
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
@@ -64,16 +65,20 @@ class Run:
     size: int
     seed: int
     settings: dict[str, Any]
+    unit: Unit
 
     @classmethod
-    def of(cls, task: Task, method: str, size: int | None = None, seed: int = 0, **given: Any) -> Run:
+    def of(
+        cls, task: Task, method: str, size: int | None = None, seed: int = 0, unit: Unit | None = None, **given: Any
+    ) -> Run:
         """Checked, before any work."""
         settings = complete_settings(method, given)
+        require_known("unit", unit := unit or (task.reference.unit if task.reference else "edge"), UNITS)
         if size is None:
-            if task.reference is None:
-                raise RecgapError("give a size: only a built-in task has a reference to take it from")
+            if task.reference is None or task.reference.unit != unit:
+                raise RecgapError(f"give a size: {task.name} has no reference circuit of {unit}s to take it from")
             size = task.reference.size
-        run = cls(task, method, require_count("the size", size), require_count("the seed", seed, 0), settings)
+        run = cls(task, method, require_count("the size", size), require_count("the seed", seed, 0), settings, unit)
         if size > len(run.components):
             raise RecgapError(f"the size {size} is beyond the graph's {len(run.components)} {run.unit}s")
         available = sum(map(len, task.splits["discovery"]))
@@ -81,20 +86,17 @@ class Run:
             raise RecgapError(f"{task.name} has no discovery prompts; give some complete rows the split 'discovery'")
         if given.get("n_prompts", 0) > available:
             raise RecgapError(f"{task.name} has {available} discovery prompts, and {settings['n_prompts']} are wanted")
-        if settings["objective"] == "ld" and not all(prompts.answers for prompts in task.splits["discovery"]):
-            raise RecgapError("LD needs the columns 'correct' and 'incorrect'; without them, use the objective kl")
-        if (longest := max(prompts.length for prompts in task.splits["discovery"])) > MOST_TOKENS:
-            raise RecgapError(f"a discovery prompt has {longest} tokens, and the limit is {MOST_TOKENS}")
+        if (objective := settings["objective"]) in ANSWER_OBJECTIVES and not task.splits["discovery"][0].answers:
+            raise RecgapError(f"{objective.upper()} needs a column of answers; without one, use the objective kl")
+        task.splits["discovery"][0].require_donors()
         settings["n_prompts"] = min(settings["n_prompts"], available)
+        if (longest := max(prompts.run_length for prompts in run.prompts)) > MOST_TOKENS:
+            raise RecgapError(f"with its answers, a prompt has {longest} tokens, and the limit is {MOST_TOKENS}")
         return run
 
     @property
-    def unit(self) -> Unit:
-        return self.task.reference.unit if self.task.reference else "edge"
-
-    @property
     def components(self) -> list[str]:
-        return self.task.graph.edges if self.unit == "edge" else self.task.graph.heads
+        return self.task.graph.components(self.unit)
 
     @cached_property
     def prompts(self) -> list[Prompts]:
@@ -103,6 +105,8 @@ class Run:
         chosen = stream.permutation(sum(map(len, groups)))[: self.settings["n_prompts"]]
         drawn, first = [], 0
         for group in groups:
+            if group.answers and self.settings["objective"] not in ANSWER_OBJECTIVES:  # nothing would read the tails
+                group = replace(group, answers=replace(group.answers, tails=None))
             donors = group.donors[np.arange(len(group)), stream.randint(group.donors.shape[1], size=len(group)), None]
             drawn.append(
                 replace(group, donors=donors)[chosen[(first <= chosen) & (chosen < first + len(group))] - first]
@@ -114,7 +118,7 @@ class Run:
     def key(self) -> str:
         size = self.size if METHODS[self.method].aims_at_size else None
         settings = json.dumps(
-            {name: value for name, value in self.settings.items() if name != "ranking"}, sort_keys=True
+            {name: value for name, value in self.settings.items() if name != "ranking"}, sort_keys=True, default=id
         )
         tokens = (part for prompts in self.prompts for part in (prompts.key, prompts.donors))
         protocol = METHODS[self.method].revisions.get(self.settings["objective"], PROTOCOL)
@@ -142,5 +146,7 @@ class Run:
         circuit = Circuit(f"{self.method}_s{self.seed}", self.task.checkpoint.name, self.task.graph, self.unit, members)
         table = pd.DataFrame({"component": self.components, "score": scores, "kept": members}).iloc[order]
         settings = {"task": self.task.name, "method": self.method, "size": self.size, "seed": self.seed} | self.settings
+        if callable(objective := settings["objective"]):
+            settings["objective"] = f"the function {getattr(objective, '__name__', type(objective).__name__)}"
         listing = ranked_as_discovered(Listing(self.unit, members, scores), settings)
         return Discovery(circuit, table.reset_index(drop=True), settings, finding.details, listing)

@@ -15,8 +15,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 
-from recgap_core.circuits.circuit import Unit
-from recgap_core.circuits.graph import Node
+from recgap_core.circuits.graph import Node, Unit
 from recgap_core.discovery.problem import require_finite
 from recgap_core.engine.gradients import Loss
 from recgap_core.engine.resampled import Resampled
@@ -51,7 +50,7 @@ class Sweep:
         """
         self.kept, self.effects, self.n_tests = kept, effects, 0
         if stage < self.graph.n_stages:
-            prune_nodes = self._prune_heads if self.unit == "head" else self._prune_edges
+            prune_nodes = self._prune_edges if self.unit == "edge" else self._prune_whole
             prune_nodes(stage, self.graph.sublayers[stage].nodes[::-1])
         elif self.unit == "edge":
             self._begin(stage)
@@ -63,13 +62,14 @@ class Sweep:
             circuit.rerun(self.kept, stage)
         (self.loss,) = self._mean_loss(circuit.scored_stream() for circuit in self.circuits)
 
-    def _prune_heads(self, stage: int, nodes: list[Node]) -> None:
-        """A head's effect is noted on its edge to the logits."""
-        if heads := [node for node in nodes if node.head is not None and self.kept[-1, node.source]]:
+    def _prune_whole(self, stage: int, nodes: list[Node]) -> None:
+        """A head's or an MLP's effect is noted on its edge to the logits."""
+        choices = self.graph.unit_sources(self.unit)
+        if nodes := [node for node in nodes if node.source in choices and self.kept[-1, node.source]]:
             self._begin(stage)
-        for head in heads:
-            self.effects[-1, head.source] = effect = self._test_whole(head, head.ports)
-            self.kept[:, head.source] &= effect >= self.threshold
+        for node in nodes:
+            self.effects[-1, node.source] = effect = self._test_whole(node, node.ports)
+            self.kept[:, node.source] &= effect >= self.threshold
 
     def _prune_edges(self, stage: int, nodes: list[Node]) -> None:
         kept, effects = self.kept, self.effects

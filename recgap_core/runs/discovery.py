@@ -20,6 +20,7 @@ class Discoveries(Work[Run]):
     kind = "discoveries"
     store: Store
     device: str
+    is_stored: bool = True
 
     def key(self, item: Run) -> str:
         return item.key
@@ -34,7 +35,7 @@ class Discoveries(Work[Run]):
 
         def save() -> None:
             nonlocal last_saved
-            if time.monotonic() - last_saved >= SAVE_EVERY_SECONDS:
+            if self.is_stored and time.monotonic() - last_saved >= SAVE_EVERY_SECONDS:
                 self.store.write_record(CHECKPOINTS, run.key, arrays, cost())
                 last_saved = time.monotonic()
 
@@ -53,7 +54,8 @@ class Discoveries(Work[Run]):
 
 
 def obtain(runs: Sequence[Run], runner: Runner) -> list[Discovery]:
-    records = runner.map(Discoveries(runner.store, runner.device), runs)
+    is_stored = not any(callable(run.settings["objective"]) for run in runs)
+    records = runner.map(Discoveries(runner.store, runner.device, is_stored), runs)
     return [
         run.conclude(Finding(arrays["scores"], details)) for run, (arrays, details) in zip(runs, records, strict=True)
     ]

@@ -1,6 +1,6 @@
 """Scores as users get them: with accuracy, and beside the whole model and the empty circuit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,15 +10,18 @@ from jaxtyping import Float
 
 from recgap_core.circuits.baselines import empty, full
 from recgap_core.circuits.circuit import Circuit
+from recgap_core.errors import RecgapError
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.scoring import Scoring, obtain_scores, require_scorable
 from recgap_core.scoring.jobs import Conditions, Job
 from recgap_core.scoring.metrics import ACCURACY, LD, METRICS, Q, Values
+from recgap_core.scoring.own_metrics import OwnMetric, own_metric
 from recgap_core.scoring.tables import Results, prompt_table, prompt_texts, summary_table
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
 
 CONDITION = ["intervention", "split"]
+OTHER_COLUMNS = ["circuit", "size", *CONDITION, "prompt", "donor", "accuracy", "faithfulness", "text"]
 
 
 @dataclass(frozen=True)
@@ -74,14 +77,24 @@ class Evaluation:
         return table
 
 
-def evaluate(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> Evaluation:
+def evaluate(
+    task: Task,
+    circuits: Sequence[Circuit],
+    conditions: Conditions,
+    runner: Runner,
+    own: Mapping[str, OwnMetric] | None = None,
+) -> Evaluation:
     require_scorable(task, circuits, conditions)
     # Results that were stored without accuracy still serve, if it follows from them.
     follows = all(_tells_accuracy(prompts) for split, _ in conditions for prompts in task.splits[split])
-    work = Scoring(task, runner.device, METRICS if follows else METRICS | {"accuracy": ACCURACY})
+    added = {name: own_metric(name, function) for name, function in (own or {}).items()}
+    if taken := added.keys() & {*METRICS, *OTHER_COLUMNS}:
+        raise RecgapError(f"the table has a column {min(taken)!r} already; give your metric another name")
+    metrics = METRICS | ({} if follows else {"accuracy": ACCURACY}) | added
+    work = Scoring(task, runner.device, metrics=metrics, is_stored=not added)
     results = obtain_scores(work, [*circuits, *_ends(task)], conditions, runner)
     results = [(job, _with_accuracy(job, values)) for job, values in results] if follows else results
-    return Evaluation(task, circuits, results, [*METRICS, "accuracy"])
+    return Evaluation(task, circuits, results, [*METRICS, "accuracy", *added])
 
 
 def _ends(task: Task) -> list[Circuit]:

@@ -21,6 +21,7 @@ class Work[Item](ABC):
 
     kind: str  # its folder in the store
     is_local = False  # it sends work to the executor itself
+    is_stored = True
 
     @abstractmethod
     def key(self, item: Item) -> Any: ...
@@ -66,22 +67,28 @@ class Runner:
     def survey[Item](self, work: Work[Item], items: Sequence[Item]) -> tuple[dict[Any, Any], list[Item]]:
         """The stored results by key, and the distinct items that have none."""
         distinct = {work.key(item): item for item in items}
-        known = work.read(self.store, distinct)
+        known = work.read(self.store, distinct) if work.is_stored else {}
         return known, [item for key, item in distinct.items() if key not in known]
 
     def map[Item](self, work: Work[Item], items: Sequence[Item]) -> list[Any]:
         known, left = self.survey(work, items)
+        if left:  # even an idle bar would start a process, for its lock
+            known |= self._compute(work, left)
+        return [known[work.key(item)] for item in items]
+
+    def _compute[Item](self, work: Work[Item], left: list[Item]) -> dict[Any, Any]:
+        known: dict[Any, Any] = {}
         executor, batches, done = Executor() if work.is_local else self.executor, list(work.batches(left)), 0
-        style = {"desc": work.kind, "delay": 2, "leave": False, "smoothing": 0}
-        with self.bar(total=work.steps(left), disable=not left, **style) as bar:
+        with self.bar(total=work.steps(left), desc=work.kind, delay=2, leave=False, smoothing=0) as bar:
             compute = _timed if executor.scheduler else partial(_timed, progress=bar.update)
             for index, (results, cpu_seconds) in executor.map(compute, work, batches):
                 keys = list(map(work.key, batches[index]))
-                work.write(self.store, keys, results, cpu_seconds)
+                if work.is_stored:
+                    work.write(self.store, keys, results, cpu_seconds)
                 known.update(zip(keys, results, strict=True))
                 done += work.steps(batches[index])
                 bar.update(done - bar.n)
-        return [known[work.key(item)] for item in items]
+        return known
 
     def __enter__(self) -> Self:
         return self

@@ -46,7 +46,8 @@ class OnTask[Item](Work[Item]):
 @dataclass
 class Scoring(OnTask[Pass]):
     kind = "scores"
-    metrics: Mapping[str, Metric] = field(default_factory=lambda: METRICS)  # those, and then any others
+    metrics: Mapping[str, Metric] = field(default_factory=lambda: METRICS, kw_only=True)  # and then any others
+    is_stored: bool = field(default=True, kw_only=True)
 
     def key(self, item: Pass) -> tuple[str, str]:
         return item[0].key, item[1].key

@@ -22,7 +22,8 @@ class Intervention:
 
 
 def _donors(task: Task, prompts: Prompts) -> list[list[Tokens]]:
-    return [[donors] for donors in prompts.donors.swapaxes(0, 1)]
+    prompts.require_donors()
+    return [[prompts.with_branches(donors)] for donors in prompts.donors.swapaxes(0, 1)]
 
 
 def _bank(task: Task, prompts: Prompts) -> list[list[Tokens]]:

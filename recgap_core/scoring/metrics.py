@@ -24,12 +24,8 @@ class Metric:
 
 
 def kl(run: Readout) -> ByRow:
-    """Σ p log p − Σ p·logits + logsumexp(logits), as differences from the intact model's terms, so it is 0 for that.
-
-    The middle term is linear in the stream, so no circuit's distribution is ever held whole.
-    """
-    intact = run.judge.intact
-    return run.log_total - intact.log_total - torch.linalg.vecdot(run.rows - intact.rows, run.judge.expected_direction)
+    """Σ p log p − Σ p·logits + logsumexp(logits), as differences from the intact model's terms, so 0 for that."""
+    return run.log_total - run.judge.intact.log_total - run.expected_change
 
 
 def logit_difference(run: Readout) -> ByRow:

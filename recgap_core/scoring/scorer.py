@@ -43,19 +43,19 @@ class Scorer:
         progress: Callable[[int], object] = lambda n_runs: None,
         measure: Callable[[Readout], Tensor] = all_metrics,
     ) -> Values:
-        model, prompts, warm = self.model, job.prompts, self._warm
+        prompts, warm = job.prompts, self._warm
         if warm.judge is None or warm.judge.prompts.key != prompts.key:
-            warm.judge, warm.intact = Judge(model, prompts), None
+            warm.judge, warm.intact = Judge(self.model, prompts), None
+        model, tokens = warm.judge.model, warm.judge.place(prompts.tokens)
         if warm.job != job.key or warm.context is None:
             warm.context = None  # or two would be alive at once
             warm.context, warm.job = self.context(job), job.key
         if warm.intact is None and any(circuit.restored for circuit in circuits):
-            warm.intact = record(model, model.place(prompts.tokens if prompts.restorers is None else prompts.restorers))
+            warm.intact = record(model, tokens if prompts.restorers is None else warm.judge.place(prompts.restorers))
             if prompts.restorers is None:  # a view would keep the whole recorded run alive with the judge
-                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_scored :].clone()
-        tokens = model.place(prompts.tokens)
+                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_read :].clone()
         streams = run_circuits(
-            model, circuits, tokens, warm.context, prompts.n_scored, intact=warm.intact, progress=progress
+            model, circuits, tokens, warm.context, prompts.n_read, intact=warm.intact, progress=progress
         )
         readout = Readout(warm.judge, streams)
         values = measure(readout)
@@ -71,13 +71,15 @@ class Scorer:
     @exact_float32()
     def is_right(self, prompts: Prompts) -> Bool[np.ndarray, " row"]:
         known = self._is_right.get(prompts.key)
-        return (Judge(self.model, prompts).intact.is_right if known is None else known)[0].cpu().numpy()
+        return ((_ := Judge(self.model, prompts)).intact.is_right if known is None else known)[0].cpu().numpy()
 
     def context(self, job: Job) -> Context:
         if job.intervention in self._shared_contexts:
             return self._shared_contexts[job.intervention]
         intervention = INTERVENTIONS[job.intervention]
-        context = intervention.replace(self.model, intervention.draws(self.task, job.prompts)[job.donor])
+        branches = () if intervention.serves_all_prompts else job.prompts.branches
+        model = self.model.branched(job.prompts.length, branches)
+        context = intervention.replace(model, intervention.draws(self.task, job.prompts)[job.donor])
         if intervention.serves_all_prompts:
             self._shared_contexts[job.intervention] = context
         return context

@@ -4,17 +4,23 @@ import ast
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from recgap_core.columns import Rows
-from recgap_core.errors import RecgapError, require_known
+from recgap_core.errors import BadRows, RecgapError, require_known
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import LanguageModel
+from recgap_core.stable import random_stream
 from recgap_core.tasks.task import SPLITS
 
 MOST_CHARACTERS_A_TOKEN = 100  # a longer prompt is refused without being tokenized
+MOST_ANSWER_TOKENS = 1024  # in a row, beyond each answer's first: they all run as one sequence
+NO_DONORS = "score with --intervention mean,zero, which need none (in Python, donors=False)"
+DRAWN_WRONG = 9
 type TokenIds = tuple[int, ...]
+type Candidates = tuple[TokenIds, ...]
 
 
 @dataclass(frozen=True)
@@ -23,10 +29,19 @@ class Example:
     id: int  # its place among the prompts, which is the same however the table was saved
     tokens: TokenIds
     split: str | None
-    donor: TokenIds | None = None
-    right: TokenIds = ()
-    wrong: TokenIds = ()
+    donors: tuple[TokenIds, ...] = ()
+    right: Candidates = ()
+    wrong: Candidates = ()
     is_complete: bool = True  # a bank row may have a prompt alone
+
+    @cached_property
+    def candidates(self) -> Candidates:
+        """The longest first."""
+        return tuple(sorted(self.right + self.wrong, key=len, reverse=True))
+
+    @property
+    def lengths(self) -> list[int]:
+        return list(map(len, self.candidates))
 
 
 @dataclass(frozen=True)
@@ -34,39 +49,62 @@ class Reader:
     model: LanguageModel
     bos: TokenIds
     exact_text: bool
+    needs_donors: bool
+    given_as_ids: set[str] = field(default_factory=set)  # the roles that were
+    _known_answers: dict[tuple[str, str], TokenIds] = field(default_factory=dict)
 
-    def examples(self, rows: Rows) -> list[Example]:
-        examples: list[Example] = []
-        for number, row in rows.items():
-            try:
-                split = str(self._items(row, "split")[0]).strip().lower() if "split" in row else None
-                if split is not None:
-                    require_known("split", split, SPLITS)
-                example = Example(number, len(examples), self._prompt(row, "clean"), split, is_complete=False)
-                with suppress(*[RecgapError] * (split == "bank")):
-                    example = self._completed(example, row)
-            except RecgapError as error:
-                raise RecgapError(f"row {number}: {error}") from error
-            examples.append(example)
-        return examples
+    def examples(self, rows: Rows, draws_wrong: bool, bad: BadRows) -> list[Example]:
+        """Those of the good rows. Only its prompt can make a bank row bad."""
+        examples, incomplete = [], BadRows()
+        for place, (number, row) in enumerate(rows.items()):
+            if number in bad.rows:  # its cells are out of place
+                continue
+            split = None
+            with bad.checking(number, "split"):
+                if "split" in row:
+                    require_known("split", split := str(self._items(row, "split")[0]).strip().lower(), SPLITS)
+            with bad.checking(number, "clean"):
+                example = Example(number, place, self._prompt(row, "clean"), split)
+                examples.append(self._completed(example, row, incomplete if split == "bank" else bad))
+        examples = _with_drawn_wrong(examples) if draws_wrong else examples
+        for example in examples:
+            with (incomplete if example.split == "bank" else bad).checking(example.row):
+                self._check_answers(example)
+        good = (example for example in examples if example.row not in bad.rows)
+        return [replace(example, is_complete=example.row not in incomplete.rows) for example in good]
 
-    def has_ids(self, row: Mapping[str, Any]) -> bool:
-        return not isinstance(self._items(row, "clean")[0], str)
+    def _completed(self, example: Example, row: Mapping[str, Any], bad: BadRows) -> Example:
+        with bad.checking(example.row, "corrupted"):
+            if "corrupted" in row and self.needs_donors:
+                example = replace(example, donors=(self._donor(row, example.tokens),))
+        text = self._items(row, "clean")[0]
+        text = text if isinstance(text, str) else self._decode(example.tokens)
+        for role in (role for role in row if "correct" in role):
+            with bad.checking(example.row, role):
+                answers = self._answers(text, row, role)
+                example = replace(example, wrong=answers) if "incorrect" in role else replace(example, right=answers)
+        return example
 
-    def _completed(self, prompt: Example, row: Mapping[str, Any]) -> Example:
-        donor = self._prompt(row, "corrupted") if "corrupted" in row else None
-        if donor == prompt.tokens:
-            raise RecgapError("the corrupted prompt equals the clean one, so resampling would ablate nothing")
-        if donor and len(donor) != len(prompt.tokens):
+    def _check_answers(self, example: Example) -> None:
+        if both := set(example.right) & set(example.wrong):
+            raise RecgapError(f"the correct and the incorrect answer are both {self._decode(min(both))!r}")
+        tails, most = [length - 1 for length in example.lengths], self.model.checkpoint.config.n_ctx
+        if (longest := len(example.tokens) + max(tails, default=0)) > most:
+            raise RecgapError(f"with its longest answer the model would read {longest} tokens, and the limit is {most}")
+        if sum(tails) > MOST_ANSWER_TOKENS:
             raise RecgapError(
-                f"the clean prompt has {len(prompt.tokens)} tokens and the corrupted one {len(donor)}; "
-                "they must be equal"
+                f"the answers have {sum(tails)} tokens after their first, and the limit is {MOST_ANSWER_TOKENS}"
             )
-        text = self._decode(prompt.tokens) if self.has_ids(row) else self._items(row, "clean")[0]
-        right, wrong = [self._answers(text, row, role) for role in row if "correct" in role] or [(), ()]
-        if both := set(right) & set(wrong):
-            raise RecgapError(f"the correct and the incorrect answer are both {self._decode(both)!r}")
-        return replace(prompt, donor=donor, right=right, wrong=wrong, is_complete=True)
+
+    def _donor(self, row: Mapping[str, Any], prompt: TokenIds) -> TokenIds:
+        if (donor := self._prompt(row, "corrupted")) == prompt:
+            raise RecgapError("the corrupted prompt equals the clean one, so resampling would ablate nothing")
+        if len(donor) != len(prompt):
+            raise RecgapError(
+                f"the clean prompt has {len(prompt)} tokens and the corrupted one {len(donor)}, and nothing is padded; "
+                f"draw donors of equal length with --columns corrupted=none, or {NO_DONORS}"
+            )
+        return donor
 
     def _items(self, row: Mapping[str, Any], role: str) -> list[Any]:
         """A cell's text, or the items of its list. A table saves a list as Python or NumPy prints it."""
@@ -75,7 +113,7 @@ class Reader:
         if isinstance(cell, str) and not (is_prompt and self.exact_text):
             if ids := re.fullmatch(r"\s*(?:tensor\(|array\()?[\[(]\s*(\d[\d,\s]*)[\])]\)?\s*", cell):
                 cell = list(map(int, re.findall(r"\d{1,10}", ids[1])))
-            elif re.fullmatch(r"""\s*[\[(]['"].*['"],?[\])]\s*""", cell, re.DOTALL):
+            elif re.fullmatch(r"""\s*[\[(](['"].*['"]|\[\d[][\d,\s]*]),?[\])]\s*""", cell, re.DOTALL):
                 with suppress(MemoryError, SyntaxError, ValueError):
                     cell = ast.literal_eval(re.sub(r"""(?<=['"])\s+(?=['"][^,\])])""", ",", cell.strip()))
         if not (items := list(cell) if isinstance(cell, list | tuple) else [] if cell is None else [str(cell)]):
@@ -87,7 +125,7 @@ class Reader:
     def _prompt(self, row: Mapping[str, Any], role: str) -> TokenIds:
         items, most = self._items(row, role), self.model.checkpoint.config.n_ctx
         if not isinstance(text := items[0], str):
-            tokens = tuple(self._token_id(item, role) for item in items)
+            tokens = self._token_ids(items, role)
         elif re.search(r"\S $", text[-3:]) and not self.exact_text:
             raise RecgapError(
                 "the prompt ends in a space, which belongs to the answer; remove it, or ask for exact text"
@@ -102,11 +140,24 @@ class Reader:
             raise RecgapError(f"the prompt has {len(tokens)} tokens, and the limit is at most {most}")
         return tokens
 
-    def _answers(self, prompt: str, row: Mapping[str, Any], role: str) -> TokenIds:
+    def _answers(self, prompt: str, row: Mapping[str, Any], role: str) -> Candidates:
         items = self._items(row, role)
-        if role.endswith("_idx"):
-            return tuple(dict.fromkeys(self._token_id(item, role) for item in items))
-        return tuple(dict.fromkeys(self._answer(prompt, str(item)) for item in items))
+        is_bare = not self.exact_text and not any(isinstance(item, str) for item in items)  # a list of numbers
+        if is_bare and not role.endswith("_idx") and not _ends_a_word(prompt):
+            raise RecgapError(
+                f"the numbers in {role!r} could be token ids or text; name the columns of ids with --columns "
+                "correct_idx=NAME,incorrect_idx=NAME, or ask for exact text"
+            )
+        if is_bare or role.endswith("_idx"):
+            return tuple(dict.fromkeys(self._token_ids(item, role) for item in items))
+        # Tokens do not span words, so only the prompt's last one can change the answer's.
+        word = (end := prompt[-40:])[max(0, end.rstrip().rfind(" ")) :]
+        return tuple(dict.fromkeys(self._answer(word, str(item)) for item in items))
+
+    def _token_ids(self, given: Any, role: str) -> TokenIds:
+        self.given_as_ids.add(role)
+        is_several = isinstance(given, list | tuple) and given
+        return tuple(self._token_id(item, role) for item in (given if is_several else [given]))
 
     def _token_id(self, item: object, role: str) -> int:
         found = re.fullmatch(r"\s*(\d{1,9})(?:[.,]0{1,2})?\s*", str(item))  # a table with gaps saves 7 as 7.0
@@ -117,20 +168,44 @@ class Reader:
     def _decode(self, tokens: Iterable[int]) -> str:
         return decoder(self.model.tokenizer)(list(tokens))
 
-    def _answer(self, prompt: str, answer: str) -> int:
-        if (prompt[-1].islower() or prompt[-1] in ",.;:!?") and answer[:1].isalnum() and not self.exact_text:
+    def _answer(self, word: str, answer: str) -> TokenIds:
+        if (word, answer) in self._known_answers:
+            return self._known_answers[word, answer]
+        if _ends_a_word(word) and answer[:1].isalnum() and not self.exact_text:
             raise RecgapError(
-                f"the answer {answer!r} would join the prompt as {prompt[-8:] + answer!r}; "
+                f"the answer {answer!r} would join the prompt as {word.strip() + answer!r}; "
                 f"write {' ' + answer!r} with its space, or ask for exact text"
             )
+        if re.search(r"\S\s+$", answer[-40:]) and not self.exact_text:
+            raise RecgapError(f"the answer {answer!r} ends in a space; remove it, or ask for exact text")
         # A SentencePiece tokenizer puts a space before any text, so the answer is first read where it stands.
-        before, joined = self._encode(prompt[-40:]), self._encode(prompt[-40:] + answer)
-        if len(tokens := joined[len(before) :] if joined[:-1] == before else self._encode(answer)) != 1:
-            raise RecgapError(f"the answer {answer!r} is {len(tokens)} tokens, and must be one")
-        return tokens[0]
+        before, joined = self._encode(word), self._encode(word + answer)
+        if not (tokens := joined[len(before) :] if joined[: len(before)] == before else self._encode(answer)):
+            raise RecgapError(f"the answer {answer!r} has no tokens")
+        return self._known_answers.setdefault((word, answer), tokens)
 
     def _encode(self, text: str) -> TokenIds:
         try:
             return tuple(self.model.tokenizer.encode(text, add_special_tokens=False).ids)
         except TypeError as error:  # JSON can spell half a surrogate pair
             raise RecgapError(f"{text[:40]!r} is not valid Unicode") from error
+
+
+def _with_drawn_wrong(examples: list[Example]) -> list[Example]:
+    """A row's wrong answers are other rows' right ones: those that follow its own in a seeded ring."""
+    answers = sorted({answer for example in examples for answer in example.right})
+    ring = [answers[index] for index in random_stream("wrong answers").permutation(len(answers))]
+    places = {answer: place for place, answer in enumerate(ring)}
+
+    def completed(example: Example) -> Example:
+        steps = range(min(len(ring), DRAWN_WRONG + len(example.right)))
+        following = (ring[(places[example.right[0]] + step) % len(ring)] for step in steps)
+        if not (wrong := tuple(answer for answer in following if answer not in example.right)[:DRAWN_WRONG]):
+            raise RecgapError("there are no wrong answers, and no other rows' to draw; add a column 'incorrect'")
+        return replace(example, wrong=wrong)
+
+    return [completed(example) if example.right else example for example in examples]
+
+
+def _ends_a_word(prompt: str) -> bool:
+    return prompt[-1:].islower() or prompt.endswith(tuple(",.;:!?"))

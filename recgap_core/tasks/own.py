@@ -1,7 +1,8 @@
 """A task from the user's own model and prompts."""
 
 import os
-from collections import Counter, defaultdict
+from bisect import bisect_left
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,12 +11,12 @@ import numpy as np
 lazy import pandas as pd
 
 from recgap_core.columns import Chosen, chosen_columns
-from recgap_core.errors import RecgapError, about, note
-from recgap_core.files import resolved
+from recgap_core.errors import BadRows, RecgapError, about, note
+from recgap_core.files import as_csv, atomic, refuse_overwriting, resolved
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import open_model
 from recgap_core.stable import random_stream
-from recgap_core.tasks.examples import Example, Reader, TokenIds
+from recgap_core.tasks.examples import NO_DONORS, Example, Reader, TokenIds
 from recgap_core.tasks.prompt_file import read_prompts
 from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import N_DONORS, SPLITS, Task
@@ -33,95 +34,129 @@ def task_from_prompts(
     exact_text: bool = False,
     columns: str | Chosen | None = None,
     dtype: str = "float32",
+    revision: str | None = None,
+    drop_bad_rows: bool | str | Path = False,
+    donors: bool = True,
 ) -> Task:
     """A task from a model (a hub name, a folder or a `TransformerBridge`) and prompts (a file or a DataFrame).
 
     Exactly one BOS is prepended, unless `bos` is false. `exact_text` accepts what is usually a slip: a prompt that
     ends in a space or looks like a list, an answer that continues the prompt's last word, or very unlikely token ids.
     `columns` says which column plays which role, as in `{"clean": "question", "corrupted": None}`. With the `dtype`
-    "bfloat16", the blocks' matrices take half the memory, and scores are coarser.
+    "bfloat16", the blocks' matrices take half the memory, and scores are coarser. `revision` is a branch, tag or commit
+    on the hub.
+
+    One error names every bad row. `drop_bad_rows` goes on without them, and if it is a path, lists them in a CSV there.
+    Without `donors`, the task serves mean and zero ablation only, and no row is bad for its donor.
     """
     path = resolved(prompts) if isinstance(prompts, str | os.PathLike) else None
-    name, chosen = path.name if path else "prompts", chosen_columns(columns)
+    name, chosen, bad = path.name if path else "prompts", chosen_columns(columns), BadRows()
     with about(name):
-        rows, read = read_prompts(path or prompts, chosen)  # type: ignore[arg-type]
-    opened = open_model(model)
+        rows, read = read_prompts(path or prompts, chosen, bad)  # type: ignore[arg-type]
+    opened = open_model(model, revision)
     if (first := opened.bos() if bos else ()) is None:
         raise RecgapError(f"the model {opened.checkpoint.name!r} has no BOS token; ask for none (--no-bos)")
     with about(name):
-        reader = Reader(opened, first, exact_text)
-        examples = reader.examples(rows)
-        splits, given_as_ids = _split(examples), (any(map(reader.has_ids, rows.values())), "correct_idx" in read.used)
-        if any(given_as_ids) and not exact_text:
-            refuse_foreign_ids(opened, examples, *given_as_ids)
-    note(reading := f"{name}: {len(examples):,} prompts{' with drawn donors' * ('corrupted' not in read.used)}; {read}")
+        reader, draws_donors = Reader(opened, first, exact_text, donors), "corrupted" not in read.used
+        draws_wrong = sum("correct" in role for role in read.used) == 1
+        splits = _split(examples := reader.examples(rows, draws_wrong, bad), donors, draws_donors, bad)
+        _refuse_or_list(bad, len(rows.keys() | bad.rows), drop_bad_rows, path)
+        if len({example.tokens for example in examples}) < len(DEALT_SPLITS) and "split" not in read.used:
+            raise RecgapError("validation, test and bank need three distinct prompts; add some, or a column 'split'")
+        if reader.given_as_ids and not exact_text:
+            refuse_foreign_ids(opened, examples, reader.given_as_ids)
+    drawn = " and ".join(["donors"] * (donors and draws_donors) + ["wrong answers"] * draws_wrong)
+    reading = f"{name}: {len(rows.keys() - bad.rows):,} prompts{f' with drawn {drawn}' * bool(drawn)}; {read}"
+    note(reading := reading + f"; dropped {len(bad.rows):,} of the rows:\n{bad}" * bool(bad.rows))
     decode = decoder(opened.tokenizer)
     return Task(name, opened.checkpoint.in_dtype(dtype), splits, None, decode, decode, path=path, reading=reading)
 
 
-def _split(examples: list[Example]) -> dict[str, list[Prompts]]:
+def _refuse_or_list(bad: BadRows, n_rows: int, drop: bool | str | Path, source: Path | None) -> None:
+    if len(bad.rows) == n_rows:
+        raise RecgapError(f"no row can be used:\n{bad}")
+    if bad.rows and not drop:
+        raise RecgapError(
+            f"{len(bad.rows):,} of {n_rows:,} rows cannot be used; mend them, or go on without them with "
+            f"--drop-bad-rows:\n{bad}"
+        )
+    if isinstance(drop, str | os.PathLike):
+        refuse_overwriting([path := resolved(drop)], [source])
+        faults = sorted(fault for messages in bad.by_cause.values() for fault in messages.items())
+        with atomic(path) as scratch:
+            scratch.write_text(as_csv(pd.DataFrame(faults, columns=["row", "cause"])), "utf-8")
+
+
+def _split(examples: list[Example], has_donors: bool, draws_donors: bool, bad: BadRows) -> dict[str, list[Prompts]]:
     """No split takes a donor from another scored split. Without rows of its own, discovery has the bank's."""
-    split_of = _assign(examples)
-    members = {split: [example for example in examples if split_of[example.tokens] == split] for split in SPLITS}
-    donors = {own: sorted(each for each, split in split_of.items() if split in (own, *UNSCORED)) for own in SPLITS}
-    lengths = Counter(map(len, donors["discovery"]))
-    banked = [each for each in members["bank"] if each.is_complete and (each.donor or lengths[len(each.tokens)] > 1)]
-    members["discovery"] = members["discovery"] or banked
-    members["bank"] = [replace(each, right=(), wrong=()) for each in members["bank"]]
-    return {split: _grouped(members[split], None if split == "bank" else donors[split]) for split in SPLITS}
+    split_of = _assign(examples, draws_donors, bad)
+    members: dict[str, list[Example]] = {split: [] for split in SPLITS}
+    for example in examples:
+        members[split_of[example.tokens]] += [example] * (example.row not in bad.rows)
+    members["discovery"] = members["discovery"] or [each for each in members["bank"] if each.is_complete]
+    members["bank"] = [replace(each, right=(), wrong=(), donors=()) for each in members["bank"]]
+
+    def with_drawn_donors(split: str) -> list[Example]:
+        by_length = defaultdict[int, list[TokenIds]](list)
+        for tokens in sorted(tokens for tokens, own in split_of.items() if own in (split, *UNSCORED)):
+            by_length[len(tokens)].append(tokens)
+        drawn = []
+        for example in members[split]:
+            # A bank row is of use without a donor.
+            with (BadRows() if split_of[example.tokens] == "bank" else bad).checking(example.row):
+                drawn.append(replace(example, donors=_drawn_donors(example.tokens, by_length[len(example.tokens)])))
+        return drawn
+
+    if has_donors and draws_donors:
+        members |= {split: with_drawn_donors(split) for split in SPLITS if split != "bank"}
+    return {split: _grouped(members[split]) for split in SPLITS}
 
 
-def _assign(examples: list[Example]) -> dict[TokenIds, str]:
-    if examples[0].split is not None:
+def _assign(examples: list[Example], draws_donors: bool, bad: BadRows) -> dict[TokenIds, str]:
+    if any(example.split for example in examples):
         split_of = {example.tokens: str(example.split) for example in reversed(examples)}
         for example in examples:
-            if example.split != split_of[example.tokens]:
-                raise RecgapError(
-                    f"row {example.row}: this {example.split} prompt is in {split_of[example.tokens]} too"
-                )
+            with bad.checking(example.row):
+                if example.split != split_of[example.tokens]:
+                    raise RecgapError(f"this {example.split} prompt is in {split_of[example.tokens]} too")
         return split_of
     distinct = sorted({example.tokens for example in examples})
-    if len(distinct) < len(DEALT_SPLITS):
-        raise RecgapError("validation, test and bank need three distinct prompts; add some, or a column 'split'")
     # Dealt from the longest down, starting with the bank, so that the bank has a mean for every position.
     order = sorted(random_stream("split").permutation(len(distinct)), key=lambda index: -len(distinct[index]))
     split_of = {distinct[index]: DEALT_SPLITS[turn % len(DEALT_SPLITS)] for turn, index in enumerate(order)}
-    if not any(example.donor for example in examples):  # a length that the bank lacks can only donate within a split
+    if draws_donors:  # a length that the bank lacks can only donate within a split
         banked = {len(tokens) for tokens, split in split_of.items() if split == "bank"}
         split_of |= {tokens: "test" for tokens in distinct if len(tokens) not in banked}
     return split_of
 
 
-def _grouped(examples: list[Example], donors: list[TokenIds] | None) -> list[Prompts]:
-    """By length and by the number of answers, so that nothing is padded."""
-    groups: dict[tuple[int, int, bool], list[Example]] = defaultdict(list)
-    for example in examples:
-        groups[len(example.tokens), len(example.right + example.wrong), len(example.right) > 1].append(example)
+def _drawn_donors(prompt: TokenIds, pool: list[TokenIds]) -> tuple[TokenIds, ...]:
+    """From the sorted prompts of its length, itself among them."""
+    if len(pool) < 2:
+        raise RecgapError(
+            f"no other prompt has {len(prompt)} tokens in its split or the bank, so it has no donor; "
+            f"add such a prompt or a column 'corrupted', or {NO_DONORS}"
+        )
+    offsets = random_stream("donors", *prompt).randint(1, len(pool), size=N_DONORS)
+    return tuple(pool[index] for index in (bisect_left(pool, prompt) + offsets) % len(pool))
 
-    def prompts(group: list[Example], length: int, n_answers: int, pooled: bool) -> Prompts:
-        options = np.array([[example.right + example.wrong] for example in group], dtype=int)
-        correct = np.arange(n_answers) < np.array([[[len(example.right)]] for example in group])
+
+def _grouped(examples: list[Example]) -> list[Prompts]:
+    """By length and by the kind of answer set, so that no prompt is padded."""
+    groups = defaultdict[tuple[int, int, bool, bool], list[Example]](list)
+    for each in examples:
+        groups[len(each.tokens), len(each.candidates), len(each.right) > 1, max(each.lengths, default=1) > 1].append(
+            each
+        )
+
+    def prompts(group: list[Example], length: int, n_answers: int, pooled: bool, _: bool) -> Prompts:
+        group.sort(key=lambda each: each.lengths)  # a block then has answers of like lengths, and little to pad
+        correct = np.array([[[answer in each.right for answer in each.candidates]] for each in group])
         return Prompts(
-            np.array([example.id for example in group]),
-            np.array([example.tokens for example in group]),
-            np.empty((len(group), 0, length), dtype=int) if donors is None else _donors(group, donors),
-            Answers(options, correct, pooled) if n_answers else None,
+            np.array([each.id for each in group]),
+            np.array([each.tokens for each in group]),
+            np.array([each.donors for each in group], dtype=int).reshape(len(group), -1, length),
+            Answers.of([each.candidates for each in group], correct, pooled) if n_answers else None,
         )
 
     return [prompts(groups[shape], *shape) for shape in sorted(groups)]
-
-
-def _donors(group: list[Example], candidates: list[TokenIds]) -> np.ndarray:
-    """The corrupted prompt, or else draws from the other candidates of the same length."""
-    if group[0].donor:
-        return np.array([[example.donor] for example in group])
-    length = len(group[0].tokens)
-    pool = {tokens: index for index, tokens in enumerate(tokens for tokens in candidates if len(tokens) == length)}
-    if len(pool) < 2:
-        raise RecgapError(
-            f"row {group[0].row}: no other prompt has {length} tokens in its split or the bank, so it has no donor; "
-            "add such a prompt, or a column 'corrupted'"
-        )
-    offsets = [random_stream("donors", *example.tokens).randint(1, len(pool), size=N_DONORS) for example in group]
-    own = np.array([[pool[example.tokens]] for example in group])
-    return np.array(list(pool))[(own + offsets) % len(pool)]

@@ -10,15 +10,16 @@ from typing import Any
 lazy import pandas as pd
 
 from recgap_core.columns import PROMPT_ROLES, Chosen, Columns, Rows, filled_cells, read_table
-from recgap_core.errors import RecgapError
+from recgap_core.errors import BadRows, RecgapError
 from recgap_core.files import as_text, read_limited
 from recgap_core.tasks.task import SPLITS
 
 MAX_BYTES = 20_000_000
 ANSWERS, ANSWER_IDS = ("correct", "incorrect"), ("correct_idx", "incorrect_idx")
+LABEL, YEAR = "label", "the year to exceed"  # a column that has no fixed role, and its role in a Greater-Than file
 
 
-def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen) -> tuple[Rows, Columns]:
+def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen, bad: BadRows) -> tuple[Rows, Columns]:
     """The rows, with their cells by role, and which column played which."""
     if not isinstance(prompts, Path):
         cells = prompts.astype(object).where(prompts.notna(), None).itertuples(index=False)
@@ -29,45 +30,68 @@ def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen) -> tuple[Rows, Co
     else:
         text = as_text(read_limited(prompts, "prompts", MAX_BYTES))
         rows = (
-            _from_json(text) if prompts.suffix.lower() in (".json", ".jsonl", ".ndjson") else _from_table(text, chosen)
+            _from_json(text, bad)
+            if prompts.suffix.lower() in (".json", ".jsonl", ".ndjson")
+            else _from_table(text, chosen, bad)
         )
     if not (rows := {number: row for number, row in rows.items() if row.keys() - {"index"}}):
-        raise RecgapError("there are no prompts")
+        raise RecgapError(f"there are no prompts\n{bad}".strip())
     columns = _columns(rows, chosen)
-    return {
-        number: {role: row.get(name) for role, name in columns.used.items()} for number, row in rows.items()
-    }, columns
+    rows = {number: {role: row.get(name) for role, name in columns.used.items()} for number, row in rows.items()}
+    if YEAR in columns.used:
+        rows = {number: row | _years_around(int(row[YEAR])) for number, row in rows.items()}
+    return rows, columns
 
 
 def _columns(rows: Rows, chosen: Chosen) -> Columns:
-    """Answers come as text or as ids: whichever the user named, and else text if there is any."""
-    if any(chosen.get(role, "") is None for role in ANSWERS + ANSWER_IDS):
-        chosen = dict.fromkeys(ANSWERS + ANSWER_IDS) | dict(chosen)
+    """Answers come as text or as ids: whichever the user named, and else the more complete, or the text."""
+    for side in zip(ANSWERS, ANSWER_IDS, strict=True):
+        if any(chosen.get(role, "") is None for role in side):
+            chosen = dict.fromkeys(side) | dict(chosen)
     columns = Columns.of(rows, PROMPT_ROLES, chosen)
-    as_ids = any(map(chosen.get, ANSWER_IDS)) or not (
-        columns.used.keys() >= set(ANSWERS) or columns.used.keys().isdisjoint(ANSWER_IDS)
-    )
-    answers, unused = (ANSWER_IDS, ANSWERS) if as_ids else (ANSWERS, ANSWER_IDS)
-    columns = replace(columns, used={role: name for role, name in columns.used.items() if role not in unused})
     if "clean" not in columns.used:
         raise RecgapError(f"none of the columns {', '.join(columns.present)} is 'clean'; use --columns clean=NAME")
-    if len(given := [role for role in answers if role in columns.used]) == 1:
+    right, wrong = max(
+        (ANSWERS, ANSWER_IDS), key=lambda roles: (any(map(chosen.get, roles)), len(columns.used.keys() & roles))
+    )
+    answers = () if chosen.get(right, "") is None else (right, wrong)
+    used = {role: name for role, name in columns.used.items() if role in answers or "correct" not in role}
+    if answers and used.keys().isdisjoint(answers) and LABEL in columns.present and LABEL not in used.values():
+        used[_role_of_labels(rows, used["clean"])] = LABEL
+    if wrong in used and right not in used:
         raise RecgapError(
-            f"there is a column for {given[0]!r} alone, among {', '.join(columns.present)}; give both of the columns "
-            f"{answers[0]!r} and {answers[1]!r}, name them with --columns, or use none with --columns correct=none"
+            f"there is a column for {wrong!r} alone, among {', '.join(columns.present)}; name the right answers' with "
+            f"--columns {right}=NAME, or use no answers with --columns correct=none"
         )
     names_splits = any(all(str(row.get(name)).lower() in SPLITS for row in rows.values()) for name in columns.present)
-    columns.require_sure("corrupted", answers[0], *["split"] * names_splits)
+    expected = () if YEAR in used else answers if right in used else answers[:1]
+    (columns := replace(columns, used=used)).require_sure("corrupted", *expected, *["split"] * names_splits)
     return columns
 
 
-def _from_json(text: str) -> Rows:
+def _role_of_labels(rows: Rows, clean: str) -> str:
+    """Words are the right answer. In EAP-IG's Greater-Than files, 32 labels "from the year 1732 to the year 17"."""
+    labelled = [(str(row.get(clean)), str(row.get(LABEL, ""))) for row in rows.values()]
+    if all(label.isdecimal() and re.search(rf"\b(\d\d){label:0>2}\D+\1$", prompt) for prompt, label in labelled):
+        return YEAR
+    if not any(character.isalpha() for _, label in labelled for character in label):
+        raise RecgapError(
+            f"the column {LABEL!r} holds numbers; say that they are the right answers' token ids with --columns "
+            f"correct_idx={LABEL}, their text with --columns correct={LABEL}, or neither with --columns correct=none"
+        )
+    return "correct"
+
+
+def _years_around(year: int) -> dict[str, list[str]]:
+    endings = [f"{ending:02}" for ending in range(100)]
+    return {"correct": endings[year + 1 :], "incorrect": endings[: year + 1]}
+
+
+def _from_json(text: str, bad: BadRows) -> Rows:
     """JSON Lines, a list of objects, or auto-circuit's object with such a list as its "prompts"."""
-    lines = dict(enumerate(io.StringIO(text, newline=None), 1))
-    filled = [line.strip() for line in lines.values() if line.strip()]
-    if len(filled) > 1 and filled[0].startswith("{") and filled[0].endswith("}"):
-        records = {number: _parse(line, f"row {number}") for number, line in lines.items() if line.strip()}
-    else:
+    lines = {number: line.strip() for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()}
+    records: dict[int, Any] = lines
+    if not (by_line := len(lines) > 1 and re.fullmatch(r"\{.*\}", lines[min(lines)])):
         whole = _parse(text, "the file")
         listed = (
             {key.lower(): value for key, value in whole.items()}.get("prompts", [whole])
@@ -75,9 +99,13 @@ def _from_json(text: str) -> Rows:
             else whole
         )
         records = dict(enumerate(listed if isinstance(listed, list) else [listed], 1))
-    if wrong := [number for number, record in records.items() if not isinstance(record, dict)]:
-        raise RecgapError(f'row {wrong[0]}: expected an object with the key "clean"')
-    return {number: filled_cells(record.items(), PROMPT_ROLES) for number, record in records.items()}
+    rows = {}
+    for number, record in records.items():
+        with bad.checking(number):
+            if not isinstance(record := _parse(record, "it") if by_line else record, dict):
+                raise RecgapError('expected an object with the key "clean"')
+            rows[number] = filled_cells(record.items(), PROMPT_ROLES)
+    return rows
 
 
 def _parse(text: str, place: str) -> Any:
@@ -87,8 +115,8 @@ def _parse(text: str, place: str) -> Any:
         raise RecgapError(f"{place} is not JSON: {error}") from error
 
 
-def _from_table(text: str, chosen: Chosen) -> Rows:
-    if not (table := read_table(text, PROMPT_ROLES, chosen)):
+def _from_table(text: str, chosen: Chosen, bad: BadRows) -> Rows:
+    if not (table := read_table(text, PROMPT_ROLES, chosen, bad)):
         raise RecgapError("there is no header row with a column 'clean'; name the prompts' with --columns clean=NAME")
     if (after_separators := re.findall(r"[,;\t|](.?)", table[0])) and set(after_separators) == {" "}:
         raise RecgapError("there is a space after each separator, which would change the tokens; remove those")

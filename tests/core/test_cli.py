@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -8,7 +9,7 @@ from pandas.testing import assert_frame_equal
 
 import recgap_core as recgap
 from recgap_core.cli import main
-from recgap_core.tasks import gpt2
+from recgap_core.tasks import language
 
 TASK = ["--task", "interpbench-93-replica"]
 
@@ -56,7 +57,7 @@ def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
         raise OSError("offline\nand more")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    gpt2._gpt2.cache_clear()
+    language._gpt2.cache_clear()
     assert main(["score", *arguments]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line
@@ -78,6 +79,9 @@ def test_discover_convert_and_audit_work_together(tiny_gpt2, prompt_rows, capsys
     cut = ["--size", "4", "--ranking", "absolute", "--format", "eap-ig"]
     assert main(["convert", "ours.json", *own, *cut, "--out", "theirs.json"]) == 0
     assert recgap.load_circuit("theirs.json", task).key == recgap.discover(task, "eap-ig", size=4, steps=3).circuit.key
+
+    assert main(["draw", "ours.json", "theirs.json", *own, "--out", "pair.svg"]) == 0
+    assert "<svg" in Path("pair.svg").read_text()
 
     assert main(["audit", "ours.json", "theirs.json", *own, "--out", "audit"]) == 0
     assert "ours has 9 edges and theirs has 4 edges" in capsys.readouterr().out

@@ -20,7 +20,7 @@ def problems(draw, objective=None, unit="edge", most_layers=2):
     model = random_model(
         seed,
         n_layers=int(rng.integers(1, most_layers + 1)),
-        n_heads=int(rng.integers(1, 3)) + (unit == "head"),
+        n_heads=int(rng.integers(1, 3)) + (unit != "edge"),
         activation=["gelu_new", "gelu", None][rng.integers(3)],
         norm=rng.random() < 0.7,
         causal=rng.random() < 0.75,
@@ -93,7 +93,7 @@ def slow_eap_ig(problem, steps):
 
 
 def slow_acdc(problem, threshold, start=None):
-    """The edges that stay, and each tested edge's effect. A head's is noted on its edge to the logits."""
+    """The edges that stay, and each tested edge's effect. A head's or an MLP's is noted on its edge to the logits."""
     graph, cases = problem.graph, examples(problem)
     kept, effects = set(graph.edges if start is None else start), {}
     current = mean_loss(cases, lambda edge: edge in kept)
@@ -113,8 +113,8 @@ def slow_acdc(problem, threshold, start=None):
     def out_of(source):
         return [edge for edge in kept if edge.startswith(f"{source}->")]
 
-    if problem.unit == "head":
-        effects = {f"{head}->logits": test(out_of(head)) for head in reversed(graph.heads)}
+    if problem.unit != "edge":
+        effects = {f"{node}->logits": test(out_of(node)) for node in reversed(graph.components(problem.unit))}
         return {edge for edge in effects if edge in kept}, effects
     groups = [["logits"]]
     for layer in reversed(range(graph.n_layers)):

@@ -31,10 +31,10 @@ def test_a_sweep_decides_and_measures_as_the_naive_algorithm_does(problem, thres
 
 
 @settings(max_examples=15)
-@given(problems(unit="head", most_layers=3), thresholds)
-def test_a_sweep_over_heads_does_too(problem, threshold):
+@given(st.one_of(problems(unit=unit, most_layers=3) for unit in ("head", "node")), thresholds)
+def test_a_sweep_over_heads_or_nodes_does_too(problem, threshold):
     effects = slow_acdc(problem, threshold)[1]
-    expected = [effects[f"{head}->logits"] for head in problem.graph.heads]
+    expected = [effects[f"{node}->logits"] for node in problem.graph.components(problem.unit)]
     np.testing.assert_allclose(one_sweep(problem, threshold).scores, expected, atol=1e-9)
 
 

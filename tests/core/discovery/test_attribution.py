@@ -24,10 +24,10 @@ def test_eap_equals_finite_differences(problem):
 
 
 @settings(max_examples=10)
-@given(problems("ld", unit="head"))
-def test_a_head_scores_as_the_gate_on_all_its_outputs(problem):
-    cases = examples(problem)
-    expected = [finite_difference(cases, lambda edge, h=h: edge.startswith(f"{h}->")) for h in problem.graph.heads]
+@given(problems("ld", unit="head") | problems("ld", unit="node"))
+def test_a_head_or_mlp_scores_as_the_gate_on_all_its_outputs(problem):
+    cases, nodes = examples(problem), problem.graph.components(problem.unit)
+    expected = [finite_difference(cases, lambda edge, h=h: edge.startswith(f"{h}->")) for h in nodes]
     np.testing.assert_allclose(attribution.eap(problem).scores, expected, rtol=1e-5, atol=1e-6)
 
 

@@ -12,7 +12,8 @@ from recgap_core.discovery.sweep import Sweep
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.models.model import Model
 from recgap_core.runs import discovery
-from recgap_core.tasks.task import Task, draw_splits, one_of
+from recgap_core.tasks.sampling import Design, one_of
+from recgap_core.tasks.task import Task
 from tests.oracles import random_model
 
 PLANTED = {"input->m0", "m0->a1.h1<v>", "input->a1.h1<k>", "a1.h1->logits"}
@@ -44,7 +45,7 @@ def planted_task(noise=0.001, scale=1.0):
         )
 
     checkpoint = Checkpoint("planted", f"planted {noise} {scale}", model.config, lambda: model)
-    return Task("planted", checkpoint, draw_splits("planted", sample, 40), None, str, str)
+    return Task("planted", checkpoint, Design(sample).splits("planted", 40), None, str, str)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -70,6 +71,12 @@ def test_heads_are_the_unit_where_the_reference_has_them(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
+def test_nodes_are_heads_and_mlps(method):
+    found = recgap.discover(planted_task(), method, size=2, unit="node", **QUICK.get(method, {})).circuit
+    assert (found.unit, found.components) == ("node", ["m0", "a1.h1"])
+
+
+@pytest.mark.parametrize("method", METHODS)
 def test_an_objective_that_nothing_changes_is_refused(method):
     with pytest.raises(recgap.RecgapError, match="no gradient"):
         recgap.discover(planted_task(noise=0, scale=0), method, size=3, **{"edge-sp": {"steps": 2}}.get(method, {}))
@@ -85,6 +92,8 @@ def test_an_objective_that_nothing_changes_is_refused(method):
         ("eap", {"steps": 3}, "unknown eap setting 'steps'"),
         ("acdc", {"threshold": -1}, "positive"),
         ("eap", {"n_prompts": 5}, "has 4 discovery prompts"),
+        ("eap", {"unit": "neuron"}, "unknown unit 'neuron'"),
+        ("eap", {"unit": "node"}, "no reference circuit of nodes"),
         ("sp", {}, "unknown method"),
     ],
 )

@@ -9,6 +9,7 @@ import recgap_core as recgap
 from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.runs import scoring
 from recgap_core.runs.store import Store
+from recgap_core.scoring import jobs
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.scoring.jobs import list_jobs
 
@@ -81,6 +82,19 @@ def test_each_input_changes_the_keys_that_depend_on_it():
     assert changed("bank", tokens=test.tokens) == [False, False, False, True, False]
     assert not set(keys(TASK)) & set(keys(replace(TASK, checkpoint=replace(TASK.checkpoint, identity="other"))))
     assert POOL[0].restoring(["m0"]).key != POOL[0].key == replace(POOL[0], name="renamed").key
+
+
+def test_a_large_bank_is_hashed_once_and_is_still_in_the_keys(monkeypatch):
+    def keys(bank):
+        task = replace(TASK, splits=TASK.splits | {"bank": TASK.splits[bank]})
+        return {job.key for job in list_jobs(task, [("test", "mean")])}
+
+    hashed, digest = [], jobs.digest
+    monkeypatch.setattr(jobs, "BLOCK_PROMPTS", 2)
+    monkeypatch.setattr(jobs, "SPELLED_TOKENS", 10)
+    monkeypatch.setattr(jobs, "digest", lambda *parts: hashed.extend(parts) or digest(*parts))
+    assert len(keys("bank") | keys("validation")) == 6
+    assert sum(isinstance(part, np.ndarray) for part in hashed) == 2
 
 
 def test_circuits_that_ran_together_share_their_time(tmp_path):

@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 import recgap_core as recgap
 from recgap_core.models.checkpoint import fetch, read_tokenizer
-from recgap_core.runs.runner import Runner
-from recgap_core.runs.scoring import intact_is_right
 from recgap_core.tasks.own import DEALT_SPLITS
 from tests.core.tasks.test_own import contents
 from tests.strategies import seeds
@@ -103,8 +101,8 @@ def test_the_whole_model_agrees_with_itself_whichever_rows_have_several_right_an
     table = TABLE.assign(correct=[[name, " Paul"] if at % 2 else name for at, name in enumerate(TABLE["correct"])])
     task = recgap.task_from_prompts(tiny_gpt2, table.assign(split="test"))
     assert sorted(part.answers.pooled for part in task.splits["test"]) == [False, True]
-    assert not all(intact_is_right(task, ["test"], Runner.of(None)))
-    assert recgap.score({"all": task.graph.edges}, task, interventions="resample")["q"].tolist() == [100]
+    (whole,) = recgap.score({"all": task.graph.edges}, task, interventions="resample").itertuples()
+    assert whole.accuracy < whole.q == 100
 
 
 @pytest.mark.parametrize(
