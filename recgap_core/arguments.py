@@ -43,11 +43,10 @@ class Loader:
             given = self._word(given, task.reference)
         if isinstance(given, Circuit):
             given.require_model(task.checkpoint.name, task.graph)
-            return given if name is None else given.named(name), Listing(given.unit, given.members)
-        if name is None:
-            name = path.stem if path else given.circuit.name if isinstance(given, Discovery) else "circuit"
+            return given if name is None else given.named(name), Listing.of(given)
+        name = name or _own_name(given)
         with about(path or name):
-            listing = self._listing(given, keeps_scores).cut(self.size, self.ranking)
+            listing = self._listing(given, self.size is not None, keeps_scores).cut(self.size, self.ranking)
             circuit = listing.circuit(name, task.checkpoint.name, task.graph)
         remarks = [
             listing.reading,
@@ -55,18 +54,12 @@ class Loader:
         ]
         remarks.append(NO_PATH * bool(circuit.size and not circuit.restored and not circuit.connected_size))
         if path or (any(remarks) and not isinstance(given, Discovery)):
-            note("; ".join(filter(None, [f"{name}: {circuit.size:,} {circuit.unit}s", *remarks])))
+            note(_joined(f"{name}: {circuit.size:,} {circuit.unit}s", *remarks))
         return circuit, listing
 
     def all(self, circuits: Circuits) -> tuple[list[Circuit], list[Path | None]]:
         """With the files that they came from."""
-        given: list[Any]
-        if isinstance(circuits, Mapping) and not all(isinstance(value, Real | np.bool_) for value in circuits.values()):
-            given, names = list(circuits.values()), list(circuits)
-        else:
-            is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
-            given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
-            names = _names(given)
+        given, names = _named(circuits)
         pairs = list(zip(given, names, strict=True))
         loaded = [None if _is(each, "random") else self.one(each, name)[0] for each, name in pairs]
         files = (circuit for circuit, each in zip(loaded, given, strict=True) if not _is(each, "full", "empty"))
@@ -75,6 +68,24 @@ class Loader:
             circuit or self._word("random", like).named(name or "random")
             for circuit, name in zip(loaded, names, strict=True)
         ], list(map(path_of, given))
+
+    def listings(self, circuits: Circuits) -> tuple[dict[str, Listing], list[Path | None]]:
+        """By name, with all the scores that they have, and the files that they came from."""
+        given, names = _named(circuits)
+        listings = {}
+        for each, name in zip(given, names, strict=True):
+            if _is(each, "random"):
+                continue
+            if (name := name or _own_name(each)) in listings:
+                raise RecgapError(f"two circuits are called {name!r}; give each once, or name them in a dict")
+            if isinstance(each, Circuit) or _is(each, *WORDS):
+                listings[name] = self.one(each)[1]
+                continue
+            with about(path_of(each) or name):
+                listings[name] = listing = self._listing(each, wants_scores=True)
+            if remarks := _joined(listing.reading, "it has no scores, so it is one point" * (listing.scores is None)):
+                note(f"{name}: {remarks}")
+        return listings, list(map(path_of, given))
 
     def _word(self, word: str, like: Circuit | None) -> Circuit:
         """A random circuit has the given size, or else that of the circuit that it is `like`."""
@@ -94,11 +105,11 @@ class Loader:
             raise RecgapError("a random circuit needs a size (--size), or another circuit whose size it takes")
         return random_like(like)
 
-    def _listing(self, given: Any, keeps_scores: bool) -> Listing:
+    def _listing(self, given: Any, wants_scores: bool, keeps_scores: bool = False) -> Listing:
         request = Request(
             self.task.checkpoint.name,
             self.task.graph,
-            self.size is not None,
+            wants_scores,
             chosen_columns(self.columns),
             keeps_scores,
         )
@@ -120,8 +131,28 @@ def path_of(given: object) -> Path | None:
     return resolved(given) if isinstance(given, str | os.PathLike) and not _is(given, *WORDS) else None  # type: ignore[arg-type]
 
 
+def _joined(*remarks: str) -> str:
+    return "; ".join(filter(None, remarks))
+
+
 def _is(given: object, *words: str) -> bool:
     return isinstance(given, str) and given in words
+
+
+def _own_name(given: object) -> str:
+    if path := path_of(given):
+        return path.stem
+    given = given.circuit if isinstance(given, Discovery) else given
+    return given.name if isinstance(given, Circuit) else given if isinstance(given, str) else "circuit"
+
+
+def _named(circuits: Circuits) -> tuple[list[Any], list[Any]]:
+    """Each circuit that was passed, and the name that the call gives it, if any."""
+    if isinstance(circuits, Mapping) and not all(isinstance(value, Real | np.bool_) for value in circuits.values()):
+        return list(circuits.values()), list(circuits)
+    is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
+    given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
+    return given, _names(given)
 
 
 def _names(given: Sequence[object]) -> list[Any]:

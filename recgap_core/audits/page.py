@@ -12,16 +12,16 @@ from matplotlib.figure import Figure
 
 from recgap_core.audits.drawing import BLUE, GREY, ORANGE, draw_circuit
 from recgap_core.audits.findings import TOO_CLOSE
-from recgap_core.audits.folder import TABLES, TITLE, save_audit
+from recgap_core.audits.folder import FOLDER
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.paths import NO_PATH
-from recgap_core.files import as_csv, resolved
+from recgap_core.files import resolved
 from recgap_core.ranking.uncertainty import CONFIDENCE
 from recgap_core.tasks.task import Task
 
 MOST_DRAWINGS = 10
 UNFINISHED = ["Not computed yet. Reload this page when the audit has finished."]
-HEAD = f"""<meta charset="utf-8">{TITLE}
+HEAD = f"""<meta charset="utf-8">{FOLDER.title}
 <meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">"""
 STYLE = """
 .recgap-audit {max-width: 58rem; margin: auto; padding: 0 1rem; font: 1rem/1.5 system-ui, sans-serif}
@@ -58,13 +58,8 @@ class Audit:
 
     def save(self, folder: str | Path) -> None:
         """`audit.html`, and each table as a CSV."""
-        tables = {name: as_csv(getattr(self, name)) for name in TABLES}
-        save_audit(
-            resolved(folder),
-            self.inputs,
-            tables,
-            lambda mark: f'<!doctype html><html lang="en"><head>{HEAD}{mark}</head><body>{self._body(1)}</body></html>',
-        )
+        page = f'<!doctype html><html lang="en"><head>{HEAD}</head><body>{self._body(1)}</body></html>'
+        FOLDER.save(resolved(folder), self.inputs, page, vars(self))
 
     def __str__(self) -> str:
         return "\n".join(self.verdicts["statement"])

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Int
 
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.graph import Graph
@@ -17,14 +18,21 @@ def empty(model: str, graph: Graph) -> Circuit:
     return Circuit("empty", model, graph, "edge", np.zeros(len(graph.edges), dtype=bool))
 
 
+def random_order(n_components: int, seed: int = 0) -> Int[np.ndarray, " component"]:
+    return random_stream("random baseline", seed).permutation(n_components)
+
+
 def random_like(circuit: Circuit, seed: int = 0) -> Circuit:
-    """As many components at each position, drawn uniformly. With one seed, a larger draw holds every smaller one."""
-    stream, rows = random_stream("random baseline", seed), np.zeros_like(circuit.rows)
-    rows[0, stream.permutation(rows.shape[1])[: circuit.rows[0].sum()]] = True
-    for row, like in zip(rows[1:], circuit.rows[1:], strict=True):
-        order = stream.permutation(len(row))
-        for is_whole in (False, True):
-            row[order[rows[0, order] == is_whole][: like[circuit.rows[0] == is_whole].sum()]] = True
+    """As many components, drawn uniformly. With one seed, a larger draw holds every smaller one.
+
+    Edges with positions are drawn among those up to the circuit's last position.
+    """
+    like, rows = circuit.rows, np.zeros_like(circuit.rows)
+    rows[0, random_order(rows.shape[1], seed)[: like[0].sum()]] = True
+    order = random_order(rows[1:].size, seed)
+    for is_whole in (False, True):
+        drawn = order[rows[0, order % rows.shape[1]] == is_whole][: like[1:, like[0] == is_whole].sum()]
+        rows[1:].flat[drawn] = True
     return Circuit("random", circuit.model, circuit.graph, circuit.unit, rows.ravel())
 
 

@@ -90,7 +90,7 @@ class Circuit:
     @property
     def exceptions(self) -> list[str]:
         """The positions at which it leaves out an edge that it keeps elsewhere, as a complement does."""
-        return self._names(np.pad(self.rows[1:] & self.rows[0], ((1, 0), (0, 0))))
+        return self._names(np.vstack([np.zeros_like(self.rows[0]), self.rows[1:] & self.rows[0]]))
 
     @property
     def edges(self) -> list[str]:

@@ -2,11 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
+lazy from scipy.special import stdtrit
+
+from recgap_core.scoring.metrics import METRICS, SHARES
 
 CONFIDENCE = 0.95
 POWER = 0.8
@@ -15,12 +19,16 @@ Z = NormalDist().inv_cdf((1 + CONFIDENCE) / 2)
 
 @dataclass(frozen=True)
 class Difference:
-    """In percentage points."""
+    """An estimate with its interval: of a difference between two circuits, or of one circuit's own mean."""
 
     estimate: float
     low: float
     high: float
-    prompts_needed: float  # for an interval that excludes 0 with probability POWER, if the estimate is right
+    prompts_needed: float = math.nan  # for an interval that excludes 0 with probability POWER, if the estimate is right
+
+    @property
+    def bounds(self) -> tuple[float, float, float]:
+        return self.estimate, self.low, self.high
 
 
 def paired_difference(first: Float[np.ndarray, " prompt"], second: Float[np.ndarray, " prompt"]) -> Difference:
@@ -36,6 +44,81 @@ def paired_difference(first: Float[np.ndarray, " prompt"], second: Float[np.ndar
     margin, estimate = Z * math.sqrt(variance / n), float(differences.mean())
     needed = variance * (Z + NormalDist().inv_cdf(POWER)) ** 2 / estimate**2 if abs(estimate) > 1e-9 else math.inf
     return Difference(estimate, max(-100, centre - margin), min(100, centre + margin), needed)
+
+
+def share_interval(percentages: Float[np.ndarray, " prompt"]) -> Difference:
+    """Agresti and Coull's: two made-up prompts are added at each extreme."""
+    padded, estimate = np.append(percentages, [0, 0, 100, 100]), float(percentages.mean())
+    centre, margin = padded.mean(), Z * padded.std() / math.sqrt(len(padded))
+    return Difference(estimate, *np.clip([centre - margin, centre + margin], 0, 100))
+
+
+def mean_interval(values: Float[np.ndarray, " prompt"]) -> Difference:
+    """Student's interval, made longer on the side to which the values are skewed, by Johnson's (1978) correction.
+
+    A few prompts often carry most of a KL, and Student's interval alone then falls short too often.
+    """
+    n, estimate = len(values), float(values.mean())
+    if n < 2:
+        return Difference(estimate, -math.inf, math.inf)
+    t, spread = stdtrit(n - 1, (1 + CONFIDENCE) / 2), values.std(ddof=1)
+    skew = float((((values - estimate) / spread) ** 3).mean()) if spread else 0
+    error, shift = spread / math.sqrt(n), skew * (2 * t**2 + 1) / (6 * math.sqrt(n))
+    return Difference(estimate, estimate - error * (t - min(shift, 0)), estimate + error * (t + max(shift, 0)))
+
+
+def ratio_interval(top: Float[np.ndarray, " prompt"], bottom: Float[np.ndarray, " prompt"]) -> Difference:
+    """Of one mean over another. As Fieller's does, it grows without bound where the bottom one may be 0."""
+    scale = mean_interval(bottom)
+    if not abs(scale.estimate) > METRICS["ld"].tie:
+        return Difference(math.nan, math.nan, math.nan)
+    estimate, doubt = float(top.mean()) / scale.estimate, (scale.high - scale.low) / (2 * scale.estimate)
+    if abs(doubt) >= 1:
+        return Difference(estimate, -math.inf, math.inf)
+    errors = mean_interval((top - estimate * bottom) / scale.estimate / (1 - doubt**2))
+    return Difference(estimate, estimate + errors.low, estimate + errors.high)
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Circuits' values under one condition, as independent draws: a prompt's donors and its repeats count as one."""
+
+    rows: pd.DataFrame  # with the columns circuit and text, and the metrics
+    whole: str = "full"
+    nothing: str = "empty"
+
+    @cached_property
+    def _draws(self) -> pd.DataFrame:
+        """Each prompt's share of the sum, so that the draws have the rows' mean however often a prompt is repeated."""
+        values = self.rows.drop(columns=["prompt", "donor"]).select_dtypes("number")
+        circuits, texts = self.rows["circuit"], self.rows["text"]
+        means, repeats = values.groupby(circuits).mean(), len(values) / circuits.nunique() / texts.nunique()
+        excess = (values - means.loc[circuits].to_numpy()).groupby([circuits, texts], observed=True).sum(min_count=1)
+        return (excess / repeats).add(means, level="circuit").unstack("circuit")  # type: ignore[return-value]
+
+    def __len__(self) -> int:
+        return len(self._draws)
+
+    def of(self, metric: str, circuit: str) -> Float[np.ndarray, " prompt"]:
+        return self._draws[metric, circuit].to_numpy()
+
+    def gain(self, circuit: str) -> Float[np.ndarray, " prompt"]:
+        return self.of("ld", circuit) - self.of("ld", self.nothing)
+
+    @property
+    def scale(self) -> Float[np.ndarray, " prompt"]:
+        return self.gain(self.whole)
+
+    def level(self, metric: str, circuit: str) -> Difference:
+        if metric == "faithfulness":
+            return ratio_interval(self.gain(circuit), self.scale)
+        return (share_interval if metric in SHARES else mean_interval)(self.of(metric, circuit))
+
+    def difference(self, metric: str, first: str, second: str) -> Difference:
+        if metric == "faithfulness":
+            return ratio_interval(self.gain(first) - self.gain(second), self.scale)
+        pair = self.of(metric, first), self.of(metric, second)
+        return paired_difference(*pair) if metric in SHARES else mean_interval(np.subtract(*pair))
 
 
 def by_prompt(values: pd.DataFrame, metric: str, intervention: str, split: str) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from recgap_core.circuits.circuit import RANKINGS, Circuit, room_for, strongest
 from recgap_core.circuits.graph import Graph, Unit
@@ -49,24 +49,23 @@ class Listing:
     reading: str = ""  # which columns were read
     exceptions: Sequence[str] = ()  # edges with a position, which are left out there
 
+    @classmethod
+    def of(cls, circuit: Circuit) -> Listing:
+        restored = [circuit.graph.receivers[index] for index in circuit.restored]
+        return cls(circuit.unit, circuit.members, restored=restored, exceptions=circuit.exceptions)
+
     def cut(self, size: int | None, ranking: str | None) -> Listing:
         """To the `size` strongest components, if there is a size and there are scores."""
         if ranking is not None:
             require_known("ranking", ranking, RANKINGS)
         if size is None or self.scores is None:
             return self
-        if self.not_a_number:
-            raise RecgapError(f"the score of {self.not_a_number!r} is NaN or empty, so it cannot be ranked")
-        ranking = ranking if ranking and self.is_attribution else self.ranking
+        order, strengths, ranking = self.ranked(ranking)
         if self.members is not None and self.ranking and (size, ranking) == (self.members.sum(), self.ranking):
             return self
         n_scored = np.count_nonzero(~np.isnan(self.scores))
         if not isinstance(size, int | np.integer) or not 0 < size <= n_scored:
             raise RecgapError(f"cannot take {size!r} of its {n_scored} scored {self.unit}s")
-        if ranking is None and (self.scores < 0).any():
-            raise RecgapError("some scores are negative; say whether the ranking (--ranking) is absolute or signed")
-        order = strongest(self.scores, ranking)[:n_scored]
-        strengths = abs(self.scores[order]) if ranking == "absolute" else self.scores[order]
         n_tied = np.count_nonzero(strengths == (last := strengths[size - 1]))
         splits_a_tie = size < n_scored and strengths[size] == last
         if splits_a_tie and (np.isinf(last) or n_tied == n_scored):
@@ -77,6 +76,18 @@ class Listing:
             "; ".join(filter(None, [self.reading, *tie])),
         )
         return replace(self, members=members, ranking=ranking, reading=reading)
+
+    def ranked(
+        self, ranking: str | None
+    ) -> tuple[Int[np.ndarray, " component"], Float[np.ndarray, " component"], str | None]:
+        """The components from the strongest down, their strengths, and the ranking that applies to these scores."""
+        if self.not_a_number:
+            raise RecgapError(f"the score of {self.not_a_number!r} is NaN or empty, so it cannot be ranked")
+        scores, ranking = np.asarray(self.scores), ranking if ranking and self.is_attribution else self.ranking
+        if ranking is None and (scores < 0).any():
+            raise RecgapError("some scores are negative; say whether the ranking (--ranking) is absolute or signed")
+        order = strongest(scores, ranking)
+        return order, abs(scores[order]) if ranking == "absolute" else scores[order], ranking
 
     def circuit(self, name: str, model: str, graph: Graph) -> Circuit:
         if self.members is None:
