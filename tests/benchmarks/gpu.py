@@ -1,21 +1,29 @@
-"""Scoring a pool on a GPU and on the CPU, with random weights of GPT-2's shape: python -m tests.benchmarks.gpu"""
+"""A GPU against the same machine's CPU, with random weights of GPT-2's shape: python -m tests.benchmarks.gpu"""
 
+import argparse
+import platform
 import time
 
 import numpy as np
+import pandas as pd
 import torch
 
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.edits import edit
 from recgap_core.circuits.graph import Graph
+from recgap_core.discovery.attribution import eap_ig
+from recgap_core.discovery.edge_sp import edge_sp
+from recgap_core.discovery.problem import Problem
 from recgap_core.engine.context import record
 from recgap_core.engine.run import run_circuits
 from recgap_core.models.config import Config
-from recgap_core.models.devices import exact_float32
+from recgap_core.models.devices import exact_float32, torch_threads
 from recgap_core.models.model import Model
 from recgap_core.scoring.judge import Judge, Readout
 from recgap_core.scoring.metrics import all_metrics
 from recgap_core.tasks.prompts import Answers, Prompts
+
+CPU_THREADS = 2
 
 
 def gpt2_shaped(n_prompts, n_circuits):
@@ -43,17 +51,53 @@ def pool_scores(model, prompts, pool):
     ).cpu()
 
 
+def timed(work, model, prompts):
+    """Every work ends by reading its result, which waits for the device."""
+    work(model, prompts if model.W_E.is_cuda else prompts[:1])
+    started = time.perf_counter()
+    result = np.asarray(work(model, prompts))
+    return time.perf_counter() - started, result
+
+
+@exact_float32()
+@torch_threads(CPU_THREADS)
+def measure():
+    model, prompts, pool = gpt2_shaped(n_prompts=100, n_circuits=4)
+
+    def problem(model, prompts):
+        return Problem(model, [prompts], "edge", 963, 0, "kl")
+
+    works = {
+        f"Scoring {len(pool)} circuits": (100, lambda model, prompts: pool_scores(model, prompts, pool)[:, :3]),
+        "EAP-IG": (24, lambda model, prompts: eap_ig(problem(model, prompts), 5).scores),
+        "Ten Edge-SP steps": (4, lambda model, prompts: edge_sp(problem(model, prompts), 10, 4, 1e-4, 2).scores),
+    }
+    models = model.to("cuda"), model
+    for name, (n_prompts, work) in works.items():
+        (gpu_seconds, on_gpu), (cpu_seconds, on_cpu) = (timed(work, each, prompts[:n_prompts]) for each in models)
+        yield {
+            "work": name,
+            "prompts": n_prompts,
+            "gpu_seconds": gpu_seconds,
+            "cpu_seconds": cpu_seconds,
+            "difference": abs(on_gpu - on_cpu).max() / abs(on_cpu).max(),
+            "gpu": torch.cuda.get_device_name(),
+            "cpu_threads": CPU_THREADS,
+            "python": platform.python_version(),
+            "torch": torch.__version__,
+        }
+
+
 def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", default="book/results/gpu.csv")
+    out = parser.parse_args().out
     if not torch.cuda.is_available():
         print("Skipped: there is no GPU.")
         return
-    model, prompts, pool = gpt2_shaped(n_prompts=100, n_circuits=16)
-    for device, name in {"cuda": torch.cuda.get_device_name(), "cpu": f"{torch.get_num_threads()} threads"}.items():
-        placed = model.to(device)
-        pool_scores(placed, prompts[:2], pool)
-        started = time.perf_counter()
-        pool_scores(placed, prompts, pool)
-        print(f"{name}: {(time.perf_counter() - started) / len(pool):.3f} s a circuit")
+    table = pd.DataFrame(measure())
+    table.to_csv(out, index=False, float_format="%.4g")
+    print(table.to_string())
 
 
 if __name__ == "__main__":

@@ -1,0 +1,83 @@
+"""The study's figures with their 95% intervals. Couples of seeds are its independent units."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float, Shaped
+from scipy.special import stdtrit
+
+from recgap_book.grouped import Interval, grouped_share
+from recgap_book.study.states import Differences
+from recgap_core.ranking.uncertainty import CONFIDENCE
+from recgap_core.stable import random_stream
+
+RESAMPLES = 40
+type ByPair = Float[np.ndarray, " pair"]
+
+
+class Range(NamedTuple):
+    """In percent. The rate lies between the misranked share, and that plus the undecided share."""
+
+    pairs: int
+    misranked: float
+    right: float
+    equivalent: float
+    undecided: float
+    low: float  # for the misranked share
+    high: float  # for that plus the undecided share
+
+    def __str__(self) -> str:
+        return f"{self.misranked:.1f}% (interval {self.low:.1f} to {self.high:.1f})"
+
+
+def rate_range(pairs: pd.DataFrame) -> Range:
+    states, couples = pairs["state"].to_numpy(), pairs["couple"].to_numpy()
+    shares = {state: 100 * float(np.mean(states == state)) for state in Range._fields[1:5]}
+    low = grouped_share(states == "misranked", couples).low
+    high = grouped_share(np.isin(states, ["misranked", "undecided"]), couples).high
+    return Range(len(pairs), **shares, low=low, high=high)
+
+
+def folds(differences: Differences, n_blocks: int, first_look: int) -> Float[np.ndarray, "pair fold"]:
+    """Means over disjoint sets of `n_blocks`, within the blocks that every pair has."""
+    kept = differences[:, : first_look // n_blocks * n_blocks]
+    return np.round(kept.reshape(len(kept), -1, n_blocks).mean(axis=2), 12)
+
+
+def seen_misranked(score: Differences, q: Differences, n_blocks: int, first_look: int) -> ByPair:
+    """The paper's way: how often the score on some prompts and Q on as many others disagree, in percent."""
+    return 100 * (folds(score, n_blocks, first_look) * np.roll(folds(q, n_blocks, first_look), 1, 1) < 0).mean(axis=1)
+
+
+def regret(score: Differences, q: Differences, n_blocks: int, first_look: int) -> ByPair:
+    """The Q lost by following the score on `n_blocks`, measured on all other blocks. A tie is a coin toss."""
+    picks, seen = np.sign(folds(score, n_blocks, first_look)), n_blocks * folds(q, n_blocks, first_look)
+    unseen = (np.nansum(q, axis=1, keepdims=True) - seen) / (np.isfinite(q).sum(axis=1, keepdims=True) - n_blocks)
+    return ((abs(unseen) - picks * unseen) / 2).mean(axis=1)
+
+
+def mean_of(
+    statistic: Callable[[Differences, Differences], ByPair],
+    score: Differences,
+    q: Differences,
+    couples: Shaped[np.ndarray, " pair"],
+    first_look: int,
+) -> Interval:
+    """All pairs saw the first look's prompts, so the variance from resampling those adds to that between couples."""
+    stream, later = random_stream("study resamples"), np.arange(first_look, q.shape[1])
+    orders = (np.concatenate([stream.randint(first_look, size=first_look), later]) for _ in range(RESAMPLES))
+    of_prompts = np.var([statistic(score[:, order], q[:, order]).mean() for order in orders], ddof=1)
+    return clustered(statistic(score, q), couples, of_prompts)
+
+
+def clustered(values: ByPair, groups: Shaped[np.ndarray, " pair"], further_variance: float = 0) -> Interval:
+    """For the mean of values that cannot be negative. They are skewed, so the interval is on a log scale."""
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    mean, weights = float(values.mean()), sizes / len(values)
+    if len(sizes) < 2 or not mean:
+        return Interval(mean, 0, np.inf if len(sizes) < 2 else 0)
+    variance = (np.bincount(members, values - mean) ** 2 / (1 - weights)).sum() / len(values) ** 2 + further_variance
+    factor = np.exp(stdtrit(1 / np.square(weights).sum() - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance) / mean)
+    return Interval(mean, float(mean / factor), float(mean * factor))
