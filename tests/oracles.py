@@ -9,7 +9,8 @@ from recgap_core.models.config import Config
 from recgap_core.models.model import Model
 
 SLOW_ACTIVATIONS = {"gelu": F.gelu, "gelu_new": partial(F.gelu, approximate="tanh"), "relu": F.relu, "silu": F.silu}
-STYLES = ("rotary", "parallel", "gated", "capped", "windowed", "qk-normed")
+SLOW_ACTIVATIONS["gelu_pytorch_tanh"] = SLOW_ACTIVATIONS["gelu_new"]
+STYLES = ("rotary", "parallel", "gated", "capped", "windowed", "qk-normed", "output-normed")
 
 
 def random_model(
@@ -42,21 +43,31 @@ def random_model(
         b_U=normal(vocab),
         rotary=torch.tensor([1.0, 0.3] * ("rotary" in style), dtype=torch.float64),
         qk_gains=1 + normal(n_layers, 2, d_head) if "qk-normed" in style and norm else None,
+        output_gains=1 + normal(n_layers, 2, d_model) if "output-normed" in style and norm else None,
     )
 
 
-def random_style(rng):
-    return " ".join(word for word in STYLES[:3] if rng.random() < 0.35)
+def random_style(rng, styles=STYLES[:3]):
+    return " ".join(word for word in styles if rng.random() < 0.35)
 
 
 def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=lambda source, output: output):
     """A textbook transformer on one prompt: its logits, and every source's output.
 
     `edit` changes a receiver's input, given the outputs of the sources upstream. `patch` changes a source's output.
+    Where a layer's heads are normed together, `edit` also gets their sum, with only them as its sources.
     """
-    m, config, outputs = model, model.config, {}
+    m, config, outputs, normed = model, model.config, {}, model.output_gains is not None
+
+    def added(layer, sublayer, output):
+        return rms_norm(m, output) * m.output_gains[layer, sublayer] if normed else output
 
     def read(receiver, stream, upstream):
+        upstream = dict(upstream)
+        for layer in range(config.n_layers if normed else 0):
+            if heads := {name: upstream.pop(name) for name in list(upstream) if name.startswith(f"a{layer}.")}:
+                total = sum(heads.values())
+                stream = stream - added(layer, 0, total) + added(layer, 0, edit(receiver, total, heads))
         return rms_norm(m, edit(receiver, stream, upstream))
 
     def write(source, output):
@@ -65,24 +76,24 @@ def run_hooked(model, tokens, edit=lambda receiver, stream, live: stream, patch=
 
     stream = write("input", m.W_E[tokens] + (m.W_pos[: len(tokens)] if len(m.W_pos) else 0))
     for layer in range(config.n_layers):
-        before, upstream = stream, dict(outputs)
-        stream = stream + m.b_O[layer]
+        before, upstream, total = stream, dict(outputs), 0
         for head in range(config.n_heads):
             name = f"a{layer}.h{head}"
             q, k, v = (
                 read(f"{name}<{port}>", before, upstream) @ m.W_QKV[layer, i, head].T + m.b_QKV[layer, i, head]
                 for i, port in enumerate("qkv")
             )
-            stream = stream + write(name, pattern(m, layer, q, k) @ v @ m.W_O[layer, head])
+            total = total + write(name, pattern(m, layer, q, k) @ v @ m.W_O[layer, head])
+        stream = stream + added(layer, 0, total) + m.b_O[layer]
         if config.activation:
-            normed = read(f"m{layer}", *((before, upstream) if config.parallel else (stream, dict(outputs))))
-            hidden = normed @ m.W_in[layer].T + m.b_in[layer]
+            x = read(f"m{layer}", *((before, upstream) if config.parallel else (stream, dict(outputs))))
+            hidden = x @ m.W_in[layer].T + m.b_in[layer]
             if config.gated:
                 gate, hidden = hidden.chunk(2, dim=-1)
                 hidden = SLOW_ACTIVATIONS[config.activation](gate) * hidden
             else:
                 hidden = SLOW_ACTIVATIONS[config.activation](hidden)
-            stream = stream + write(f"m{layer}", hidden @ m.W_out[layer].T + m.b_out[layer])
+            stream = stream + write(f"m{layer}", added(layer, 1, hidden @ m.W_out[layer].T + m.b_out[layer]))
     return capped(read("logits", stream, dict(outputs)) @ m.W_U.T + m.b_U, config.logit_cap), outputs
 
 
@@ -116,10 +127,10 @@ def rotated(x, frequencies):
 
 def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), restorer=None):
     """One circuit on one prompt: at each receiver, take every excluded source out and put its replacement in."""
-    tokens, edges = torch.as_tensor(tokens), set(circuit.edges)
+    tokens = torch.as_tensor(tokens)
     restored = {circuit.graph.receivers[index] for index in circuit.restored}
     intact = run_hooked(model, tokens if restorer is None else restorer)[1]
-    spared = set(circuit.spared.edges if circuit.spared else ())
+    kept, spared = (holds(each, len(tokens)) for each in (circuit, circuit.spared))
     if intervention == "resample":
         replacement = run_hooked(model, torch.as_tensor(donor))[1]
     elif intervention == "mean":
@@ -128,7 +139,7 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), resto
             name: torch.stack(
                 [
                     torch.stack([run[name][at] for run in runs if at < len(run[name])]).mean(0)
-                    for at in range(len(tokens))
+                    for at in torch.arange(len(tokens)).clamp(max=max(map(len, bank)) - 1)
                 ]
             )
             for name in intact
@@ -138,13 +149,32 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), resto
 
     def ablate(receiver, stream, live):
         for source, output in live.items():
-            if (edge := f"{source}->{receiver}") not in edges:
-                stream = (
-                    stream - output + (intact if receiver in restored and edge not in spared else replacement)[source]
-                )
+            edge, other = f"{source}->{receiver}", replacement[source]
+            if receiver in restored:
+                other = torch.where(spared(edge), other, intact[source])
+            stream = torch.where(kept(edge), stream, stream - output + other)
         return stream
 
     return run_hooked(model, tokens, ablate)[0]
+
+
+def holds(circuit, length):
+    """From an edge to the positions at which the circuit's own names keep it."""
+    listed, excepted = (set(circuit.edges), set(circuit.exceptions)) if circuit else ((), ())
+
+    def where(edge):
+        names = [f"{edge}@{at}" for at in range(length)]
+        return torch.tensor([[(edge in listed or name in listed) and name not in excepted] for name in names])
+
+    return where
+
+
+def by_branch(run, branches, *sequences):
+    """What `run` gives on the prompt, and then on each branch when it alone follows the prompt."""
+    lengths = [len(sequences[0]) - sum(branches), *branches]
+    prompts, *tails = zip(*(sequence.split(lengths) for sequence in sequences), strict=True)
+    alone = [run(*map(torch.cat, zip(prompts, tail, strict=True)))[lengths[0] :] for tail in tails]
+    return torch.cat([run(*prompts), *alone])
 
 
 def lens_config(model):

@@ -29,6 +29,13 @@ FAMILIES = {
     ),
     "mistral": ("mistral", SIZES | {"num_key_value_heads": 1, "sliding_window": 12}),
     "qwen2": ("qwen2", SIZES | {"num_key_value_heads": 2}),
+    "qwen3": ("qwen3", SIZES | {"num_key_value_heads": 2, "head_dim": 8}),
+    "gemma2": (
+        "gemma2",
+        SIZES
+        | {"num_key_value_heads": 2, "head_dim": 8, "query_pre_attn_scalar": 5, "sliding_window": 3}
+        | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0},
+    ),
 }
 
 

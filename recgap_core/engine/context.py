@@ -1,8 +1,9 @@
 """Contexts, recorded from the plain forward pass: what a receiver reads in place of an excluded edge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -30,56 +31,67 @@ class Context:
         streams = [stream[rows, positions] for stream in self.streams]
         return Context(streams, [output[:, rows, positions] for output in self.outputs], self.is_run)
 
+    def at(self, positions: Int[np.ndarray, " pos"]) -> Context:
+        """For a sequence whose tokens have these positions. A mean's last position serves for any later one."""
+        rows = np.minimum(positions, self.streams[0].shape[1] - 1)
+        if self.is_run or np.array_equal(rows, range(len(rows))):
+            return self.select(slice(None), slice(len(rows)))
+        index = torch.as_tensor(rows, device=self.streams[0].device)
+        return Context([each[:, index] for each in self.streams], [each[:, :, index] for each in self.outputs], False)
+
 
 @torch.no_grad()
 def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     """The context for resampling: the donors' own run."""
+    return _recorded(model, model.embed(tokens))
+
+
+def _recorded(model: Model, embedded: Float[Tensor, "prompt pos d_model"], given: Sequence[Tensor] = ()) -> Context:
+    """A run, or the streams that the `given` outputs add up to."""
     # One large block goes back to the system when freed. Many smaller ones would stay behind as holes in the heap.
     width = max(model.W_O.shape[1:3].numel(), model.config.d_model)
-    free_rows = iter(model.W_E.new_empty(2 * Graph.of(model.config).n_stages + 1, tokens.numel() * width))
-    streams, outputs = [], []
+    free_rows = iter(model.W_E.new_empty(2 * Graph.of(model.config).n_stages + 1, embedded.shape[:2].numel() * width))
+    streams, outputs = [], list[Tensor]()
 
     def copied(tensor: Tensor) -> Tensor:
         return next(free_rows)[: tensor.numel()].view(tensor.shape).copy_(tensor)
 
-    def keep(stream: Tensor, ports: Tensor, output: Tensor) -> Tensor:
+    def keep(stream: Tensor, ports: Tensor, own: Tensor) -> Tensor:
+        output = given[len(outputs)] if given else own
         streams.append(copied(stream))
         outputs.append(copied(output))
         return output
 
-    last = model.forward(tokens, keep)
-    return Context([*streams, copied(last)], outputs, is_run=True)
+    last = model.forward(embedded, keep)
+    return Context([*streams, copied(last)], outputs, is_run=not given)
 
 
+@torch.no_grad()
 def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Context:
     """At each position, counted from the start, the mean over the bank's prompts that reach it."""
-    longest_first = sorted(bank, key=lambda tokens: -tokens.shape[1])
+    model, longest_first = model.branched(0, ()), sorted(bank, key=lambda tokens: -tokens.shape[1])
     batches = [part for rows in longest_first for part in rows.split(model.config.recorded_prompts(rows.shape[1]))]
     counts = model.W_E.new_zeros(batches[0].shape[1], 1)
     totals: list[Tensor] = []
     for tokens in batches:
         run = record(model, tokens)
-        sums = [tensor.sum(-3, keepdim=True) for tensor in run.streams + run.outputs]
+        sums = [tensor.sum(-3, keepdim=True) for tensor in (run.streams[0], *run.outputs)]
         del run  # or two batches' activations are alive at once
         totals = totals or [torch.zeros_like(tensor) for tensor in sums]
         for total, tensor in zip(totals, sums, strict=True):
             total[..., : tokens.shape[1], :] += tensor
         counts[: tokens.shape[1]] += len(tokens)
-    means = [total.div_(counts) for total in totals]
-    n_stages = len(means) // 2
-    return Context(means[: n_stages + 1], means[n_stages + 1 :], is_run=False)
+    embedded, *outputs = (total.div_(counts) for total in totals)
+    return _recorded(model, embedded, outputs)
 
 
+@torch.no_grad()
 def zero_context(model: Model) -> Context:
     """Every source outputs zero. The attention biases belong to no source, so they stay in the streams."""
-    _, n_heads, d_head, d_model = model.W_O.shape
-    streams, outputs = [model.W_E.new_zeros(1, 1, d_model)], []
-    for bias in model.b_O:
-        outputs.append(bias.new_zeros(n_heads, 1, 1, d_head))
-        streams.append(streams[-1] + bias)
-        if model.config.activation:
-            outputs.append(bias.new_zeros(1, 1, 1, d_model))
-            streams.insert(-1, streams[-2 if model.config.parallel else -1])
+    (_, n_heads, d_head, d_model), zeros = model.W_O.shape, model.W_E.new_zeros
+    shapes = {True: (n_heads, 1, 1, d_head), False: (1, 1, 1, d_model)}
+    outputs = [zeros(shapes[sublayer.is_attention]) for sublayer in Graph.of(model.config).sublayers]
+    streams = _recorded(model, zeros(1, 1, d_model), outputs).streams
 
     def at_every_position(tensors: list[Tensor]) -> list[Tensor]:
         return [tensor.expand(*tensor.shape[:-2], model.config.n_ctx, -1) for tensor in tensors]

@@ -14,8 +14,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.circuits.graph import Graph, Sublayer
+from recgap_core.engine.execution import zeros
 from recgap_core.engine.resampled import Resampled
-from recgap_core.engine.run import zeros
 from recgap_core.models.model import Model
 from recgap_core.models.products import by_head
 
@@ -52,6 +52,8 @@ def run_with_source_gates(
 @torch.no_grad()
 def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) -> Float[Tensor, "receiver source"]:
     """Each source's intact delta, dotted with each receiver's gradient summed over runs that gate only the input."""
+    if run.norms and len(input_gates) > 1:  # each run has its own slopes of those norms
+        return torch.stack([intact_gradient(run, [gate], loss) for gate in input_gates]).sum(dim=0)
     graph, like, runs = run.graph, run.input_delta, []
     for input_gate in input_gates:
         with torch.enable_grad():
@@ -64,8 +66,11 @@ def intact_gradient(run: Resampled, input_gates: Sequence[float], loss: Loss) ->
     intact = visited if input_gates[-1] == 1 else run_with_source_gates(run, like.new_ones(()))[0]
     deltas = zeros(len(graph.sources) * like.numel(), like).view(len(graph.sources), -1)
     deltas[0] = like.flatten()
-    for writer, own in zip(graph.sublayers, intact, strict=True):
+    for writer, own, gated in zip(graph.sublayers, intact, visited, strict=True):
         run.write(writer, run.at_all_positions(own.deltas), deltas)
+        if norm := run.norms.get(writer.sources.start):
+            heads = deltas[writer.sources].view(-1, *like.shape)
+            heads.copy_(norm.push(run.model.sum_heads(writer.layer, gated.deltas), heads))
 
     products, buffer = like.new_zeros(graph.legal.shape), like.new_empty(3 * graph.n_heads, *like.shape)
     for sublayer, own_passes in zip([*graph.sublayers, None], zip(*runs, strict=True), strict=True):
@@ -98,19 +103,27 @@ class EdgeGates:
         deltas[0] = run.input_delta.flatten()
         at_deltas.zero_()
 
+        def change(receivers: slice, sources: slice) -> Tensor:
+            return (gates[receivers, sources] @ deltas[sources]).unflatten(1, shape)
+
         def read(stage: int, receivers: slice, n_upstream: int | None) -> Tensor:
             out = inputs[receivers].unflatten(1, shape).copy_(run.context.streams[stage])
-            inputs[receivers].addmm_(_compact(gates[receivers, :n_upstream]), deltas[:n_upstream])
+            for sources, norm in run.bundles(n_upstream):
+                if norm:
+                    out += norm(change(receivers, sources))
+                else:
+                    inputs[receivers].addmm_(_compact(gates[receivers, sources]), deltas[sources])
             return out.data
 
         def send_back(gradient: Tensor, receivers: slice, n_upstream: int | None) -> None:
-            flat, open_gates = gradient.flatten(1), _compact(gates[receivers, :n_upstream])
-            if open_gates.is_sparse_csr:
-                sampled = torch.sparse.sampled_addmm(open_gates, flat, deltas[:n_upstream].T, beta=0)
-                products[receivers, :n_upstream] = sampled.to_dense()
-            else:
-                products[receivers, :n_upstream] = flat @ deltas[:n_upstream].T
-            at_deltas[:n_upstream].addmm_(_compact(gates[receivers, :n_upstream].T), flat)
+            for sources, norm in run.bundles(n_upstream):
+                flat = (norm.pull(change(receivers, sources), gradient) if norm else gradient).flatten(1)
+                if (open_gates := _compact(gates[receivers, sources])).is_sparse_csr:
+                    sampled = torch.sparse.sampled_addmm(open_gates, flat, deltas[sources].T, beta=0)
+                    products[receivers, sources] = sampled.to_dense()
+                else:
+                    products[receivers, sources] = flat @ deltas[sources].T
+                at_deltas[sources].addmm_(_compact(gates[receivers, sources].T), flat)
 
         tape = []
         for sublayer in run.graph.sublayers:

@@ -11,12 +11,15 @@ A receiver reads its context's stream plus, for each kept edge, the source's *de
 
 A restored receiver also reads the *shift* from the replaced stream to the intact one, and for each edge that is not
 restored, an *undo* slot that takes that source's part of the shift out again.
+
+Where a layer's heads are normed together, their slots go through that norm, which also reads a *sum* slot: the sum of
+the heads' replacements, or for a restored receiver, of their intact outputs.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
+from itertools import chain, compress, count
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -27,7 +30,8 @@ from recgap_core.circuits.paths import needed_sources, reached_sources, receiver
 
 STREAM_SLOT, INPUT_SLOT, SHIFT_SLOT, FIRST_UNDO_SLOT = range(4)
 UNREAD = -1
-type Reads = Int[np.ndarray, "variant source"]  # the slots that each variant of a receiver sums, or UNREAD
+# The slots that each variant of a receiver sums, or UNREAD. Only a circuit with positions has them by position.
+type Reads = Int[np.ndarray, "variant *pos source"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Step:
     picks: Int[np.ndarray, "port variant"]  # which variant of each port each variant of the node uses
     first_slot: int
     n_early: int  # the first so many variants are needed before the scored positions
+    live: Int[np.ndarray, " pos"] | None = None  # where in a segment it runs, if not everywhere
 
     @property
     def n_variants(self) -> int:
@@ -55,10 +60,12 @@ class Plan:
     logits: Reads
     outcome: Int[np.ndarray, " circuit"]  # each circuit's variant of the logits
     n_slots: int
+    normed_in: Int[np.ndarray, " slot"]  # the layer whose norm each slot goes through, or -1
+    sum_slots: dict[int, int]  # by such a layer; the intact sum's is the next
 
 
 @lru_cache(maxsize=4)  # a group of circuits meets each donor and block of prompts in turn
-def compile_plan(circuits: tuple[Circuit, ...], resampling: bool) -> Plan:
+def compile_plan(circuits: tuple[Circuit, ...], resampling: bool, norms_heads: bool = False) -> Plan:
     graph = circuits[0].graph
     kept = np.stack([circuit.kept for circuit in circuits])
     restored = np.zeros(kept.shape[:2], dtype=bool)
@@ -93,7 +100,28 @@ def compile_plan(circuits: tuple[Circuit, ...], resampling: bool) -> Plan:
             n_slots += len(picks)
     logits, outcome = _distinct(reads(np.arange(len(circuits)), slice(-1, None))[:, 0])
     constant_slots = slice(first_constant, first_constant + sum(step.n_variants for step in plan[False]))
-    return Plan(extra is not None, undone, plan[False], constant_slots, plan[True], logits, outcome, n_slots)
+    normed_in, sum_slots = np.full(n_slots, -1), dict[int, int]()
+    undoing = zip(undone, count(FIRST_UNDO_SLOT), strict=False)
+    writers = [(graph.nodes[source - 1], slot, 1) for source, slot in undoing if source]
+    for node, first_slot, n in writers + [
+        (step.node, step.first_slot, step.n_variants) for step in chain(*plan.values())
+    ]:
+        if norms_heads and node.head is not None:
+            normed_in[first_slot : first_slot + n] = node.layer
+            sum_slots.setdefault(node.layer, n_slots + 2 * len(sum_slots))
+    n_slots += 2 * len(sum_slots)
+    return Plan(
+        extra is not None,
+        undone,
+        plan[False],
+        constant_slots,
+        plan[True],
+        logits,
+        outcome,
+        n_slots,
+        normed_in,
+        sum_slots,
+    )
 
 
 def _restoring_reads(

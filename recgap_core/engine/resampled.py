@@ -1,6 +1,7 @@
 """Prompts against their donors: what the discovery methods run on."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,8 @@ from torch import Tensor
 
 from recgap_core.circuits.graph import Graph, Sublayer
 from recgap_core.engine.context import Context, record
-from recgap_core.engine.run import shared_prefix
+from recgap_core.engine.execution import shared_prefix
+from recgap_core.engine.head_norms import HeadNorm
 from recgap_core.models.model import Model
 
 
@@ -38,6 +40,22 @@ class Resampled:
         return cls(
             model, graph, context.select(slice(None), slice(start, None)), input_delta[:, start:], past, n_scored
         )
+
+    @cached_property
+    def norms(self) -> dict[int, HeadNorm]:
+        """By source, for the heads whose sum is normed."""
+        norms, model = dict[int, HeadNorm](), self.model
+        for heads in (each for each in self.graph.sublayers if each.is_attention and model.output_gains is not None):
+            norm = HeadNorm(model, heads.layer, model.sum_heads(heads.layer, self.context.outputs[heads.stage]))
+            norms |= {node.source: norm for node in heads.nodes}
+        return norms
+
+    def bundles(self, n_upstream: int | None) -> list[tuple[slice, HeadNorm | None]]:
+        """The first sources, in runs that a receiver reads through the same norm, or through none."""
+        if not self.norms:
+            return [(slice(n_upstream), None)]
+        runs = [slice(0, 1), *(each.sources for each in self.graph.sublayers)]
+        return [(run, self.norms.get(run.start)) for run in runs if run.stop <= (n_upstream or run.stop)]
 
     def z_deltas(
         self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor

@@ -10,11 +10,11 @@ from itertools import groupby
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
-from recgap_core.engine.mixing import Mixer
-from recgap_core.engine.plan import UNREAD, Step
+from recgap_core.engine.mixing import Reader
+from recgap_core.engine.plan import UNREAD, Plan, Step
 from recgap_core.models.kernels import after
 from recgap_core.models.model import Index, Model, Past
 
@@ -34,14 +34,24 @@ def _rows(tensor: Tensor, index: Index) -> Tensor:
     return tensor.index_select(0, index) if isinstance(index, Tensor) else tensor[index]  # faster than indexing
 
 
+def _live(model: Model, steps: list[Step]) -> Int[Tensor, " pos"] | None:
+    """The positions at which any of them runs, or None for all."""
+    lives = [step.live for step in steps if step.live is not None]
+    return model.place(np.unique(np.concatenate(lives))) if len(lives) == len(steps) else None
+
+
 class _Mlp:
     def __init__(self, model: Model, step: Step, n_run: int) -> None:
         self.model, self.node, self.slots = model, step.node, slice(step.first_slot, step.first_slot + n_run)
-        self.reads = [step.ports[0][:n_run]]
+        self.reads, self.live = [step.ports[0][:n_run]], _live(model, [step])
 
     def run(self, table: Table, inputs: Inputs, replaced: Outputs, past: Pasts) -> None:
         """Write each variant's delta into its slot."""
         deltas = table[self.slots]
+        if self.live is not None:
+            stream = next(inputs).view(deltas.shape)[:, :, self.live]
+            deltas[:, :, self.live] = self.model.mlp(self.node.layer, stream).sub_(replaced[:, :, self.live])
+            return
         n_tiles = math.ceil(deltas.shape[:3].numel() / MLP_TILE_ROWS) if table.is_cpu else 1
         for stream, out in zip(next(inputs).view(deltas.shape).chunk(n_tiles), deltas.chunk(n_tiles), strict=True):
             torch.sub(self.model.mlp(self.node.layer, stream), replaced, out=out)
@@ -51,17 +61,18 @@ class _Heads:
     """All variants get keys and values, which later positions may need. The first `n_run` of each head attend."""
 
     def __init__(self, model: Model, steps: list[Step], n_run: list[int]) -> None:
-        self.model, self.node = model, steps[0].node
+        self.model, self.node, self.live = model, steps[0].node, _live(model, steps)
         heads, running = [step.node.head or 0 for step in steps], list(zip(steps, n_run, strict=True))
         queries = [step.ports[0][: step.picks[0, :n].max(initial=-1) + 1] for step, n in running]
         reads = queries + [step.ports[port] for port in (1, 2) for step in steps]
         ports = [port * model.config.n_heads + head for port in range(3) for head in heads]
         tiles, first_row, padded, n_rows = self._tiles(list(map(len, reads))), {}, [], 0
         for tile in tiles:
-            padded.append(np.full((len(tile), max(len(reads[at]) for at in tile), reads[0].shape[1]), UNREAD, np.int32))
+            shape = len(tile), max(len(reads[at]) for at in tile), *reads[0].shape[1:]
+            padded.append(np.full(shape, UNREAD, reads[0].dtype))
             for rows, at in zip(padded[-1], tile, strict=True):
                 rows[: len(reads[at])], first_row[at], n_rows = reads[at], n_rows, n_rows + len(rows)
-        self.reads = [rows.reshape(-1, rows.shape[2]) for rows in padded]
+        self.reads = [rows.reshape(-1, *rows.shape[2:]) for rows in padded]
         self.ports = [(len(tile), self._index([ports[at] for at in tile])) for tile in tiles]
 
         def picks(port: int) -> np.ndarray:
@@ -91,13 +102,18 @@ class _Heads:
         if not self.writes:
             return
         key, value = seen if self.runs is None else seen.index_select(1, self.runs)
-        z = model.attend(_rows(projected, self.queries), key, value).sub_(replaced[self.heads])
+        z = model.attend(_rows(projected, self.queries), key, value, layer=layer).sub_(replaced[self.heads])
+        z, live = (z, slice(None)) if self.live is None else (z[:, :, self.live], self.live)
         for n, heads, rows, slots in self.writes:
             own = _rows(z, rows).reshape(n, -1, z.shape[3])
-            if isinstance(slots, slice):
+            if isinstance(slots, slice) and self.live is None:
                 model.write_heads(layer, heads, own, out=table[slots].view(n, -1, d_model))
+                continue
+            deltas = model.write_heads(layer, heads, own).view(-1, *z.shape[1:3], d_model)
+            if isinstance(slots, Tensor) and isinstance(live, Tensor):
+                table[slots[:, None], :, live] = deltas.transpose(1, 2)
             else:
-                table[slots] = model.write_heads(layer, heads, own).view(-1, *table.shape[1:])
+                table[slots, :, live] = deltas
 
     def _tiles(self, sizes: Sequence[int]) -> list[list[int]]:
         filled = [at for at, size in enumerate(sizes) if size]
@@ -110,17 +126,17 @@ class _Heads:
 
 
 class Stage:
-    def __init__(self, model: Model, parts: Sequence[_Mlp | _Heads]) -> None:
+    def __init__(self, model: Model, plan: Plan, parts: Sequence[_Mlp | _Heads]) -> None:
         self.index, self.parts = parts[0].node.stage, parts
-        self.mixer = Mixer([reads for part in parts for reads in part.reads], model.W_E)
+        self.read = Reader(model, plan, [reads for part in parts for reads in part.reads])
 
     def run(self, table: Table, flat: Float[Tensor, "slot flat"], replaced: Outputs, past: Pasts) -> None:
-        inputs = self.mixer(flat)
+        inputs = self.read(flat)
         for part in self.parts:
             part.run(table, inputs, replaced, past)
 
 
-def stages_of(model: Model, steps: list[Step], is_early: bool) -> list[Stage]:
+def stages_of(model: Model, plan: Plan, steps: list[Step], is_early: bool) -> list[Stage]:
     """Before the scored positions, only the early variants run."""
 
     def n_run(step: Step) -> int:
@@ -128,9 +144,9 @@ def stages_of(model: Model, steps: list[Step], is_early: bool) -> list[Stage]:
 
     def stage(members: list[Step]) -> Stage:
         if members[0].node.head is None:
-            return Stage(model, [_Mlp(model, members[0], n_run(members[0]))])
+            return Stage(model, plan, [_Mlp(model, members[0], n_run(members[0]))])
         batches = [members] if tiles_whole_layers(model) else [[step] for step in members]
-        return Stage(model, [_Heads(model, batch, list(map(n_run, batch))) for batch in batches])
+        return Stage(model, plan, [_Heads(model, batch, list(map(n_run, batch))) for batch in batches])
 
     with_work = (step for step in steps if step.node.head is not None or n_run(step))
     return [stage(list(members)) for _, members in groupby(with_work, lambda step: step.node.stage)]

@@ -4,7 +4,6 @@ A *trial* changes what one node reads. It runs only that node and its descendant
 many trials run as one batch.
 """
 
-from collections.abc import Iterable
 from itertools import compress
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor
 
 from recgap_core.circuits.graph import Node
 from recgap_core.circuits.paths import liveness
+from recgap_core.engine.head_norms import HeadNorm
 from recgap_core.engine.resampled import Resampled
 
 # By source; only the scored positions, if those suffice.
@@ -74,12 +74,18 @@ class LiveCircuit:
         """A receiver's projected input. The part that no trial of one node changes is computed once."""
         if receiver not in self._fixed:
             moving = [source for source in changed if self.kept[receiver, source]]
+            if norms := {self.run.norms[source] for source in moving if source in self.run.norms}:
+                sharing = (head for head, norm in self.run.norms.items() if norm in norms and self.kept[receiver, head])
+                moving = sorted({*moving, *sharing})
             others = self.kept[None, receiver].copy()
             others[:, moving] = False
             fixed = self._input(node, receiver, others)
             self._fixed[receiver] = fixed if moving else self._project(node, receiver, fixed), moving
         fixed, moving = self._fixed[receiver]
-        return self._project(node, receiver, _sum(fixed, (changed[source] for source in moving))) if moving else fixed
+        if not moving:
+            return fixed
+        deltas = {source: changed[source] if source in changed else self.deltas[source] for source in moving}
+        return self._project(node, receiver, self._sum(fixed, deltas))
 
     def _input(
         self, node: Node | None, receiver: int, reads: Bool[np.ndarray, "trial source"]
@@ -88,11 +94,28 @@ class LiveCircuit:
         positions = slice(None if everywhere else -self.run.n_scored, None)
         always = reads.all(axis=0)
         stream = self.run.context.streams[node.stage if node else -1][None, :, positions]
-        stream = _sum(stream, (self.deltas[source] for source in np.flatnonzero(always).tolist()))
-        if varying := np.flatnonzero(reads.any(axis=0) & ~always).tolist():
+        terms = {source: self.deltas[source] for source in np.flatnonzero(always).tolist()}
+        varying = np.flatnonzero(reads.any(axis=0) & ~always).tolist()
+        for head in self.run.norms.keys() & varying:
+            terms[head] = stream.new_tensor(reads[:, head, None, None, None]) * self.deltas[head]
+        stream = self._sum(stream, terms)
+        if varying := [source for source in varying if source not in terms]:
             deltas = torch.cat([self.deltas[source][:, :, positions] for source in varying])
             stream = torch.tensordot(stream.new_tensor(reads[:, varying]), deltas, dims=1).add_(stream)
         return stream
+
+    def _sum(self, stream: Float[Tensor, "1 prompt pos d_model"], deltas: Deltas) -> Tensor:
+        """At the stream's positions, which are the deltas' last."""
+        total, n_positions, terms, sums = stream, stream.shape[2], [], dict[HeadNorm, Tensor]()
+        for source, delta in deltas.items():
+            delta = delta if delta.shape[2] == n_positions else delta[:, :, -n_positions:]
+            if norm := self.run.norms.get(source):
+                sums[norm] = sums.get(norm, 0) + delta
+            else:
+                terms.append(delta)
+        for term in terms + [norm(change) for norm, change in sums.items()]:
+            total = total + term if total is stream or len(total) < len(term) else total.add_(term)
+        return total
 
     def _project(self, node: Node | None, receiver: int, stream: Tensor) -> Tensor:
         if node is None or node.head is None:
@@ -104,12 +127,3 @@ class LiveCircuit:
             return self.run.mlp_deltas(node.stage, node.layer, *ports)
         z = self.run.z_deltas(node.stage, node.layer, slice(node.head, node.head + 1), *ports)
         return self.run.model.write_heads(node.layer, node.head, z)
-
-
-def _sum(stream: Float[Tensor, "1 prompt pos d_model"], deltas: Iterable[Tensor]) -> Tensor:
-    """At the stream's positions, which are the deltas' last."""
-    total, n_positions = stream, stream.shape[2]
-    for delta in deltas:
-        delta = delta if delta.shape[2] == n_positions else delta[:, :, -n_positions:]
-        total = total + delta if total is stream else total.add_(delta)
-    return total

@@ -1,7 +1,7 @@
 """The Hugging Face architectures that the engine implements, and the settings that it would get wrong."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recgap_core.errors import RecgapError
@@ -34,6 +34,13 @@ FAMILIES = {
     "llama": _LLAMA,
     "mistral": _LLAMA,
     "qwen2": _LLAMA,
+    "qwen3": replace(_LLAMA, defaults=(32, 32, 4096, 32768, "silu", 1e-6)),
+    "gemma2": _Family(
+        (*_SIZES[:4], "hidden_activation", "rms_norm_eps"),
+        (26, 8, 2304, 8192, "gelu_pytorch_tanh", 1e-6),
+        {"attention_bias": False, "use_bidirectional_attention": False},
+        gated=True,
+    ),
 }
 
 
@@ -47,7 +54,7 @@ def config_of(name: str, settings: Mapping[str, Any]) -> Config:
         raise refuse("model_type", kind, ", ".join(FAMILIES))
     family = FAMILIES[kind]
     for key, valid in {**family.required, "quantization_config": None}.items():
-        if settings.get(key, valid) != valid:
+        if settings.get(key, valid) not in (valid, valid or None):
             raise refuse(key, settings[key], valid)
     n_layers, n_heads, d_model, n_ctx, activation, eps = map(settings.get, family.keys, family.defaults, strict=True)
     if activation not in ACTIVATION_NAMES:
@@ -58,4 +65,16 @@ def config_of(name: str, settings: Mapping[str, Any]) -> Config:
     if kind != "gpt2":  # within its window, sliding attention is full attention
         n_ctx = min(n_ctx, MOST_ROTARY_TOKENS, kind == "mistral" and settings.get("sliding_window") or n_ctx)
     parallel = kind == "gpt_neox" and settings.get("use_parallel_residual", True)
-    return Config(n_layers, n_heads, d_model, n_ctx, activation, eps, parallel=parallel, gated=family.gated)
+    config = Config(n_layers, n_heads, d_model, n_ctx, activation, eps, parallel=parallel, gated=family.gated)
+    return _gemma2(config, settings) if kind == "gemma2" else config
+
+
+def _gemma2(config: Config, settings: Mapping[str, Any]) -> Config:
+    kinds = settings.get("layer_types") or ["sliding_attention", "full_attention"] * config.n_layers
+    window = settings.get("sliding_window", 4096)
+    return replace(
+        config,
+        attention_cap=settings.get("attn_logit_softcapping", 50.0),
+        logit_cap=settings.get("final_logit_softcapping", 30.0),
+        windows=tuple(window if kind == "sliding_attention" else None for kind in kinds[: config.n_layers]),
+    )

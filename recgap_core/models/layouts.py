@@ -16,17 +16,22 @@ lazy from transformer_lens.weight_processing import ProcessWeights
 from recgap_core.models.config import Config
 from recgap_core.models.model import Model
 
+BRIDGES_WRAPPER = "._original_component"
 type Weights = Callable[[str], Tensor]  # by name, below some prefix; a missing bias is 0, and a missing gain 1
 type Block = dict[str, Tensor]  # the `Model`'s fields for one layer, with its norms' gains w_1, w_2 and biases b_1, b_2
 
 
 def from_transformers(config: Config, original: Any) -> Model:
     blocks, final_norm, read_block = LAYOUTS.get(original.config.model_type, LAYOUTS["llama"])
-    state, head = original.base_model.state_dict(), original.get_output_embeddings()
+    state = {name.replace(BRIDGES_WRAPPER, ""): weight for name, weight in original.base_model.state_dict().items()}
+    head = original.get_output_embeddings()
     outer = {"W_E": original.get_input_embeddings().weight, "W_pos": state.get("wpe.weight"), "W_U": head.weight}
     outer |= {"b_U": head.bias, "w_U": state[f"{final_norm}.weight"], "shift_U": state.get(f"{final_norm}.bias")}
     layers = (read_block(_below(state, f"{blocks}.{layer}."), config.n_heads) for layer in range(config.n_layers))
-    return _processed(config, _stacked(config, outer, layers, original))
+    own = _stacked(config, outer, layers, original)
+    if original.config.model_type == "gemma2":
+        _rescale_gemma2(own, original.config.query_pre_attn_scalar)
+    return _processed(config, own)
 
 
 def from_lens(config: Config, state: Mapping[str, Tensor]) -> Model:
@@ -37,6 +42,8 @@ def from_lens(config: Config, state: Mapping[str, Tensor]) -> Model:
 @torch.no_grad()
 def from_bridge(config: Config, bridge: Any) -> Model:
     """Processed by TransformerLens itself, since the stored results of a loaded model are keyed by those very bits."""
+    if bridge.original_model.config.model_type in ("qwen3", "gemma2"):  # it does not list their further norms
+        return from_transformers(config, bridge.original_model)
     state = {name: weight.to("cpu", torch.float32, copy=True) for name, weight in bridge.tl_parameters().items()}
     for name in [name for name in state if name.endswith("W_gate")]:
         state.setdefault(name.replace("W_gate", "b_gate"), torch.zeros(state[name].shape[1]))
@@ -82,6 +89,24 @@ def _llama(get: Weights, n_heads: int) -> Block:
     return block | _outputs(get, n_heads, "self_attn.o_proj", "mlp.down_proj")
 
 
+def _qwen3(get: Weights, n_heads: int) -> Block:
+    return _llama(get, n_heads) | {"qk_gains": torch.stack([get(f"self_attn.{port}_norm.weight") for port in "qk"])}
+
+
+def _gemma2(get: Weights, n_heads: int) -> Block:
+    gains = torch.stack([get(f"post_{sublayer}_layernorm.weight") for sublayer in ("attention", "feedforward")])
+    return _llama(get, n_heads) | _norms(get, "input_layernorm", "pre_feedforward_layernorm") | {"output_gains": gains}
+
+
+def _rescale_gemma2(own: Block, query_scalar: float) -> None:
+    """It stores each gain less 1, scales its embedding, and divides scores by the root of its own number."""
+    for name in ("w_1", "w_2", "w_U", "output_gains"):
+        own[name] += 1
+    d_head, d_model = own["W_O"].shape[2:]
+    own["W_E"] *= d_model**0.5
+    own["W_QKV"][:, 0] *= (d_head / query_scalar) ** 0.5
+
+
 def _outputs(get: Weights, n_heads: int, attention: str, mlp: str) -> Block:
     block = {"W_O": get(f"{attention}.weight").T.unflatten(0, (n_heads, -1)), "b_O": get(f"{attention}.bias")}
     block |= {"W_out": get(f"{mlp}.weight"), "b_out": get(f"{mlp}.bias")}
@@ -109,6 +134,8 @@ LAYOUTS = {
     "gpt2": ("h", "ln_f", _gpt2),
     "gpt_neox": ("layers", "final_layer_norm", _neox),
     "llama": ("layers", "norm", _llama),
+    "qwen3": ("layers", "norm", _qwen3),
+    "gemma2": ("layers", "norm", _gemma2),
 }
 
 
@@ -157,7 +184,7 @@ def _processed(config: Config, own: Block) -> Model:
         centre(weight.mul_(1 if gain is None else gain))
 
     fold(own["W_U"], own["b_U"], own.get("w_U"), own.get("shift_U"))
-    for name in ("W_U", "b_U"):
+    for name in ("W_U", "b_U") if config.logit_cap is None else ():  # a cap would notice the shift
         own[name] -= own[name].mean(dim=0)
     for layer in range(config.n_layers):
         fold(*(own[name][layer] for name in ("W_QKV", "b_QKV", "w_1", "b_1")))

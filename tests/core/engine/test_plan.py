@@ -2,7 +2,6 @@
 
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.graph import Graph
-from recgap_core.circuits.paths import connected_size
 from recgap_core.engine.plan import compile_plan
 
 GRAPH = Graph(n_layers=3, n_heads=2, has_mlps=True)
@@ -32,4 +31,4 @@ def test_circuits_share_a_node_until_its_ancestors_differ():
 
 def test_connected_size_counts_edges_on_a_path():
     on_path, dead_end, unreached = ["input->m0", "m0->logits"], ["m0->m1"], ["a0.h0->m0", "m2->logits"]
-    assert connected_size(Circuit.of("c", "tiny", GRAPH, on_path + dead_end + unreached)) == 2
+    assert Circuit.of("c", "tiny", GRAPH, on_path + dead_end + unreached).connected_size == 2

@@ -8,45 +8,43 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import recgap_core as recgap
-from recgap_core.engine import mixing, run, stages, threads
+from recgap_core.engine import execution, mixing, run, stages, threads
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.plan import compile_plan
 from recgap_core.models import kernels
 from tests.benchmarks.counting import operations
-from tests.oracles import run_hooked, slow_logits
 from tests.strategies import interventions, scenes
 
-
-def plain_logits(scene, tokens):
-    return torch.stack([run_hooked(scene.model, prompt)[0][-scene.n_scored :] for prompt in tokens])
+any_scenes = st.booleans().flatmap(scenes)
 
 
-@settings(max_examples=150)
+@settings(max_examples=100)
 @given(scenes(), interventions)
 def test_pool_matches_the_hook_based_evaluator(scene, intervention):
-    bank = [prompt for part in scene.bank for prompt in part]
-    for circuit, logits in zip(scene.circuits, scene.logits(scene.circuits, intervention), strict=True):
-        expected = [
-            slow_logits(scene.model, circuit, prompt, intervention, donor, bank)[-scene.n_scored :]
-            for prompt, donor in zip(scene.tokens, scene.donors, strict=True)
-        ]
-        assert_close(logits, torch.stack(expected))
+    expected = [scene.slow(circuit, intervention) for circuit in scene.circuits]
+    assert_close(scene.logits(scene.circuits, intervention), torch.stack(expected))
+
+
+@given(scenes(placed=True), interventions)
+def test_edges_with_positions_match_the_hook_based_evaluator(scene, intervention):
+    expected = [scene.slow(circuit, intervention) for circuit in scene.circuits]
+    assert_close(scene.logits(scene.circuits, intervention), torch.stack(expected))
 
 
 @given(scenes(), interventions)
 def test_full_circuit_is_the_model(scene, intervention):
-    assert_close(scene.logits([scene.uniform(True)], intervention)[0], plain_logits(scene, scene.tokens))
+    assert_close(scene.logits([scene.uniform(True)], intervention)[0], scene.plain(scene.tokens))
 
 
 @given(scenes().filter(lambda scene: scene.circuits[0].unit == "edge"))
 def test_empty_circuit_under_resampling_is_the_donors_run(scene):
-    assert_close(scene.logits([scene.uniform(False)], "resample")[0], plain_logits(scene, scene.donors))
+    assert_close(scene.logits([scene.uniform(False)], "resample")[0], scene.plain(scene.donors))
 
 
 @given(scenes(), interventions)
 def test_restoring_every_receiver_is_the_model(scene, intervention):
     circuit = scene.circuits[0].restoring(scene.circuits[0].graph.receivers)
-    assert_close(scene.logits([circuit], intervention)[0], plain_logits(scene, scene.tokens))
+    assert_close(scene.logits([circuit], intervention)[0], scene.plain(scene.tokens))
 
 
 @given(scenes(), interventions, st.integers(1, 3))
@@ -63,11 +61,12 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
         [(threads, "TWO_WORKERS_FROM_WIDTH", 0), (run, "WORKER_ROWS", 1)],
         [(stages, "tiles_whole_layers", lambda model: True)],
-        [(kernels, "SHORT_KEYS", 0)],
+        [(kernels, "SHORT_KEYS", 0), (execution, "SEGMENT_POSITIONS", 2)],
     ],
     ids=["no memory", "dense", "sparse", "two workers", "whole layers", "long prompts"],
 )
-@given(scenes(), interventions)
+@settings(max_examples=25)
+@given(any_scenes, interventions)
 def test_execution_strategy_changes_nothing(limits, scene, intervention):
     expected = scene.logits(scene.circuits, intervention)
     with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
@@ -77,7 +76,7 @@ def test_execution_strategy_changes_nothing(limits, scene, intervention):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@given(scenes(), interventions)
+@given(any_scenes, interventions)
 def test_cuda_matches_the_cpu(scene, intervention):
     assert_close(scene.logits(scene.circuits, intervention, device="cuda"), scene.logits(scene.circuits, intervention))
 
@@ -97,22 +96,20 @@ def test_context_is_freed_without_waiting_for_the_garbage_collector(scene):
 
 @given(scenes(), interventions)
 def test_restoring_from_another_run_matches_the_hook_based_evaluator(scene, intervention):
-    circuit, others, bank = scene.circuits[-1], scene.donors.flip(0, 1), [row for part in scene.bank for row in part]
-    expected = [
-        slow_logits(scene.model, circuit, prompt, intervention, donor, bank, other)[-scene.n_scored :]
-        for prompt, donor, other in zip(scene.tokens, scene.donors, others, strict=True)
-    ]
-    assert_close(scene.logits([circuit], intervention, intact=record(scene.model, others))[0], torch.stack(expected))
+    circuit, others = scene.circuits[-1], scene.donors.flip(0, 1)
+    ours = scene.logits([circuit], intervention, intact=record(scene.view, others))[0]
+    assert_close(ours, scene.slow(circuit, intervention, others))
 
 
 @settings(max_examples=10)
 @given(scenes())
 def test_the_hot_loop_reads_no_value_back(scene):
     """A tensor on the meta device has no values, so anything that would make a GPU's host wait fails there."""
-    model, (n_prompts, length) = scene.model.to("meta"), scene.tokens.shape
-    context, plan = record(model, scene.donors.to("meta")), compile_plan(tuple(scene.circuits), resampling=True)
-    segments = slice(0, 0), slice(0, 0), slice(0, length)
-    batches = list(run._execute(model, plan, context.streams[0], context, context, segments, 1, 1))
+    model, (n_prompts, length) = scene.view.to("meta"), scene.tokens.shape
+    context = record(model, scene.donors.to("meta"))
+    plan = compile_plan(tuple(scene.circuits), resampling=True, norms_heads=model.output_gains is not None)
+    inputs = execution.Inputs(model, context.streams[0], context, context, [slice(0, length)], n_shared=0)
+    batches = list(execution.execute(inputs, plan, None, 1, 1))
     assert [tuple(streams.shape[:3]) for _, streams in batches] == [(len(plan.logits), 1, length)] * n_prompts
 
 

@@ -59,12 +59,12 @@ def test_each_family_matches_hugging_face_and_the_slow_evaluator(family, tmp_pat
     scene = Scene(model.to(torch.float64), tokens, donors, [bank], 4, [circuit])
     expected = original(tokens).logits[:, -4:].log_softmax(-1).double()
     assert_close(scene.logits([scene.uniform(True)], "zero")[0].log_softmax(-1), expected, atol=2e-4, rtol=0)
+    assert_close(scene.plain(tokens).log_softmax(-1), expected, atol=2e-4, rtol=0)
     for intervention in INTERVENTIONS:
-        slow = slow_logits(scene.model, circuit, tokens[0], intervention, donors[0], bank)[-4:]
-        assert_close(scene.logits([circuit], intervention)[0, 0], slow)
+        assert_close(scene.logits([circuit], intervention)[0], scene.slow(circuit, intervention))
 
 
-@pytest.mark.parametrize("family", ["pythia", "llama"])
+@pytest.mark.parametrize("family", ["pythia", "llama", "qwen3", "gemma2"])
 @torch.no_grad()
 def test_ablating_a_head_is_patching_it_in_hugging_faces_model(family, tmp_path):
     """Under grouped-query attention the head's partner stays live, and a parallel block's MLP does not notice."""
@@ -72,17 +72,21 @@ def test_ablating_a_head_is_patching_it_in_hugging_faces_model(family, tmp_path)
     both, graph = torch.tensor([[5, 6, 7, 8], [9, 10, 11, 12]]), Graph.of(model.config)
 
     def patch(module, inputs):
-        inputs[0][0, :, 4:8] = inputs[0][1, :, 4:8]
+        heads = inputs[0].unflatten(2, (4, -1))
+        heads[0, :, 1] = heads[1, :, 1]
 
     output = next(module for name, module in original.named_modules() if name.endswith(("dense", "o_proj")))
     output.register_forward_pre_hook(patch)
     circuit = Circuit.of("c", "tiny", graph, set(graph.heads) - {"a0.h1"}, "head")
     ours = Scene(model, both[:1], both[1:], [], 4, [circuit]).logits([circuit], "resample")[0, 0]
     assert_close(ours.log_softmax(-1), original(both).logits[0].log_softmax(-1), atol=2e-4, rtol=0)
-    assert ("a0.h1->m0" in graph.edges) == (family == "llama")
+    assert ("a0.h1->m0" in graph.edges) == (family != "pythia")
 
 
-@pytest.mark.parametrize(("family", "processed"), [("gpt2", False), ("gpt2", True), ("pythia", True), ("qwen2", False)])
+@pytest.mark.parametrize(
+    ("family", "processed"),
+    [("gpt2", False), ("gpt2", True), ("pythia", True), ("qwen2", False), ("qwen3", True), ("gemma2", False)],
+)
 def test_a_loaded_bridge_gives_the_folders_scores_and_is_left_alone(family, processed, tmp_path, prompt_rows):
     save_tiny(family, tmp_path)
     bridge = boot(tmp_path).train()
@@ -91,13 +95,14 @@ def test_a_loaded_bridge_gives_the_folders_scores_and_is_left_alone(family, proc
     before = {name: weight.clone() for name, weight in bridge.tl_parameters().items()}
     tasks = [recgap.task_from_prompts(model, pd.DataFrame(prompt_rows)) for model in (bridge, tmp_path)]
     edges = random_circuit(tasks[0].graph, np.random.default_rng(0), 0.5).edges
-    assert_frame_equal(*(recgap.score({"c": edges}, task) for task in tasks), atol=1e-4)
+    # Faithfulness is a ratio of LDs, and a random model's denominator is near 0.
+    assert_frame_equal(*(recgap.score({"c": edges}, task).drop(columns="faithfulness") for task in tasks), atol=1e-4)
     assert_close(bridge.tl_parameters(), before, atol=0, rtol=0)
     assert bridge.training
 
 
-def test_a_model_that_we_would_get_wrong_is_refused(tiny_gpt2):
-    bridge = boot(tiny_gpt2)
+def test_a_model_that_we_would_get_wrong_is_refused(tiny_gpt2, tmp_path):
+    bridge = boot(shutil.copytree(tiny_gpt2, tmp_path / "copy"))
     bridge.add_hook("blocks.0.hook_mlp_out", lambda output, hook: 1.2 * output)
     with pytest.raises(recgap.RecgapError, match="differs from its own"):
         open_model(bridge)
@@ -106,7 +111,8 @@ def test_a_model_that_we_would_get_wrong_is_refused(tiny_gpt2):
 @pytest.mark.parametrize(
     ("setting", "cause"),
     [
-        ({"model_type": "gemma2"}, "model_type 'gemma2'"),
+        ({"model_type": "gemma3"}, "model_type 'gemma3'"),
+        ({"model_type": "gemma2", "use_bidirectional_attention": True}, "use_bidirectional_attention"),
         ({"scale_attn_by_inverse_layer_idx": True}, "scale_attn_by_inverse_layer_idx"),
         ({"model_type": "llama", "rope_scaling": {"rope_type": "yarn"}}, "rope_type 'yarn'"),
         ({"model_type": "qwen2", "use_sliding_window": True}, "use_sliding_window"),
@@ -120,6 +126,7 @@ def test_other_architectures_are_refused(tiny_gpt2, tmp_path, setting, cause):
 
 
 def boot(folder):
+    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "GPT2Tokenizer"}')
     return TransformerBridge.boot_transformers(
         str(folder), tokenizer=AutoTokenizer.from_pretrained(folder), device="cpu"
     )
