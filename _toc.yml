@@ -3,6 +3,7 @@ root: notebooks/introduction
 parts:
   - caption: The reproduction
     chapters:
+      - file: notebooks/by_hand
       - file: book/method
       - file: notebooks/tasks
       - file: notebooks/controlled_edits

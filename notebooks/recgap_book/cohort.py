@@ -1,7 +1,6 @@
 """Section 5's experiment: a cohort of persistent misrankings, their repair, and the controls."""
 
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -45,13 +44,9 @@ def persistent_pairs(task: Task, settings: Settings) -> pd.DataFrame:
 
 
 def quotas(task_names: Sequence[str], n_cases: int) -> pd.Series:
-    """The cases wanted, by suite and intervention. Fewer tasks than the panel's get fewer in proportion.
-
-    A user's task gets as many as a human one.
-    """
+    """The cases wanted, by suite and intervention. Fewer tasks than the panel's get fewer in proportion."""
     suites = pd.Series(map(suite, task_names)).value_counts(sort=False)
-    whole = Counter(map(suite, PANEL))
-    wanted = n_cases / 2 * (suites / [whole[name] or whole["Human"] for name in suites.index]).clip(upper=1)
+    wanted = n_cases / 2 * (suites / pd.Series(map(suite, PANEL)).value_counts()).dropna().clip(upper=1)
     strata = {(name, each): math.ceil(n * share - 1e-9) for name, n in wanted.items() for each, share in SHARES.items()}
     return pd.Series(strata).rename_axis(["suite", "intervention"])
 

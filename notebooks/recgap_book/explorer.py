@@ -1,125 +1,142 @@
-"""Three linked views: a pool's misranked pairs, one pair, and its restoration. Each also draws without widgets."""
+"""The views behind widgets. Each change is drawn in a thread of its own, so that the next change need not wait."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from html import escape
+from threading import RLock, Thread, current_thread
+from typing import Any
 
 import ipywidgets as widgets
-import matplotlib.pyplot as plt
-import pandas as pd
-from IPython.display import Markdown, display
 
-from recgap_book.discovery import discoveries, discovery_pools
 from recgap_book.panel import PAPER_INTERVENTIONS, PAPER_METHODS, label
-from recgap_book.pictures import draw_pair, draw_pool, draw_repair, score_and_q
-from recgap_book.pools import edit_pool, ranking_scores
+from recgap_book.repair import SHARES
 from recgap_book.settings import Settings
-from recgap_book.tables import show
-from recgap_core.circuits.circuit import Circuit
-from recgap_core.ranking.pairs import pairs
-from recgap_core.ranking.restoration import LEVELS, Case
+from recgap_book.views import View
+from recgap_core.errors import RecgapError, reason
 from recgap_core.scoring.metrics import SCORES
 from recgap_core.tasks.task import Task
 
-LISTED_PAIRS = 8
+POOL, PAIR, REPAIR = range(3)  # the panes; a change outdates its own and those below
+WAITING = "<p>Working…</p>"
 
 
-@dataclass(frozen=True)
-class View:
-    """One score on one pool. Pairs are numbered from the largest loss in Q."""
-
-    task: Task
-    settings: Settings
-    source: str = "edits"
-    intervention: str = "resample"
-    metric: str = "kl"
-
-    @cached_property
-    def pool(self) -> dict[str, Circuit]:
-        if self.source == "edits":
-            circuits = edit_pool(self.task, self.settings)
-        else:
-            found = discovery_pools(self.task, discoveries(self.task, self.settings, [self.source]))
-            circuits = found.get(self.source, edit_pool(self.task, self.settings)[:1])
-        return {circuit.name: circuit for circuit in circuits}
-
-    @cached_property
-    def scores(self) -> pd.DataFrame:
-        return ranking_scores(list(self.pool.values()), self.task, self.settings)
-
-    @cached_property
-    def points(self) -> pd.DataFrame:
-        return score_and_q(self.scores, self.metric, self.intervention)
-
-    @cached_property
-    def misranked(self) -> pd.DataFrame:
-        rows = pairs(self.scores)
-        rows = rows[rows["misranked"] & (rows["metric"] == self.metric) & (rows["intervention"] == self.intervention)]
-        return rows.sort_values("delta_q", ascending=False, kind="stable", ignore_index=True)
-
-    def case(self, pair: int) -> Case:
-        better, worse = (self.pool[name] for name in self.misranked[["better", "worse"]].iloc[pair])
-        return Case(better, worse, self.intervention, self.metric)
-
-    def show_pool(self) -> None:
-        draw_pool(plt.subplots(figsize=(5.5, 3.2))[1], self.points, self.metric, self.misranked)
-        plt.show()
-        n_pairs = len(self.pool) * (len(self.pool) - 1) // 2
-        where = f"{label(self.task.name)}, {label(self.source)}, {label(self.intervention).lower()}"
-        display(Markdown(f"{where}: {label(self.metric)} misranks {len(self.misranked):,} of {n_pairs:,} pairs."))
-        headings = {"better": "Better", "worse": "Worse", "delta_q": "Q lost", "gap": f"{label(self.metric)} gap"}
-        if len(self.misranked):
-            display(show(self.misranked[list(headings)].head(LISTED_PAIRS).rename(columns=headings), digits=3))
-
-    def show_pair(self, pair: int) -> None:
-        draw_pair(self.case(pair), self.points)
-
-    def show_repair(self, pair: int, level: int, visited: Sequence[int] = ()) -> None:
-        at = draw_repair(self.task, self.case(pair), self.settings, (LEVELS[0], 0), visited, level).loc[level]
-        preferred = "the worse circuit" if at["sign"] > 0 else "the better circuit"
-        verdict = f"prefers {preferred} by {abs(at['gap']):.3g}" if at["sign"] else "ties"
-        display(Markdown(f"With {level}% restored, {label(self.metric)} {verdict}."))
+class Superseded(BaseException):
+    """A later change has made this work useless. Like an interrupt, it is no error that others should catch."""
 
 
-def explorer(tasks: Sequence[Task], settings: Settings) -> widgets.Widget:
-    choices = {"source": ["edits", *PAPER_METHODS], "intervention": list(PAPER_INTERVENTIONS), "metric": list(SCORES)}
-    controls = {"task": widgets.Dropdown(options=[(label(task.name), task) for task in tasks], description="Task")}
-    for name, values in choices.items():
-        controls[name] = widgets.Dropdown(options=[(label(each), each) for each in values], description=name.title())
-    pair = widgets.Dropdown(description="Pair", layout={"width": "32em"})
-    level = widgets.IntSlider(step=10, description="Restored %", continuous_update=False)
-    pool_output, pair_output, repair_output = (widgets.Output() for _ in range(3))
-    view, visited = View(tasks[0], settings), set[int]()
+@dataclass
+class Bar:
+    """What the runner needs of a progress bar."""
 
-    def redraw(output: widgets.Output, draw: Callable[[], None], when: bool = True) -> None:
-        output.clear_output(wait=when)
-        if when:
-            with output:
-                draw()
+    report: Callable[[int], None]
+    n: int = 0
 
-    def choose_pool(change: object = None) -> None:
-        nonlocal view
-        view = View(settings=settings, **{name: control.value for name, control in controls.items()})
-        pair.options = []
-        redraw(pool_output, view.show_pool)
-        rows = enumerate(view.misranked[["better", "worse", "delta_q"]].to_numpy())
-        pair.options = [(f"{better} / {worse}: {lost:.1f} points", index) for index, (better, worse, lost) in rows]
-        pair.value = 0 if pair.options else None
+    def update(self, steps: int) -> None:
+        self.n += steps
+        self.report(self.n)
 
-    def choose_pair(change: object) -> None:
-        level.value, level.disabled = 0, pair.value is None
-        visited.clear()
-        redraw(pair_output, lambda: view.show_pair(pair.value), when=pair.value is not None)
 
-    def choose_level(change: object) -> None:
-        visited.add(level.value)
-        redraw(repair_output, lambda: view.show_repair(pair.value, level.value, list(visited)), when=level.value > 0)
+class Explorer:
+    def __init__(self, tasks: Sequence[Task], settings: Settings) -> None:
+        sources = ["edits"] * all(task.reference for task in tasks) + list(PAPER_METHODS)
+        choices = {"source": sources, "intervention": PAPER_INTERVENTIONS, "metric": SCORES}
+        options: dict[str, list[Any]] = {"task": [(label(task.name), task) for task in tasks]}
+        options |= {name: [(label(each), each) for each in values] for name, values in choices.items()}
+        self._choosers = {
+            name: widgets.Dropdown(options=each, description=name.title()) for name, each in options.items()
+        }
+        self._pair = widgets.Dropdown(description="Pair", layout={"width": "32em", "max_width": "100%"})
+        self._level = widgets.SelectionSlider(options=SHARES, description="Restored %", continuous_update=False)
+        self.controls = self._choosers | {"pair": self._pair, "level": self._level}
+        self.panes = [widgets.HTML().add_class("jp-RenderedHTMLCommon") for _ in range(3)]
+        self.progress = widgets.IntProgress(layout={"visibility": "hidden"})
+        top = widgets.HBox(list(self._choosers.values()), layout={"flex_flow": "row wrap"})
+        below = widgets.HBox([self._level, self.progress], layout={"flex_flow": "row wrap"})
+        self.widget = widgets.VBox([top, self.panes[POOL], self._pair, self.panes[PAIR], below, self.panes[REPAIR]])
 
-    for control in controls.values():
-        control.observe(choose_pool, "value")
-    pair.observe(choose_pair, "value")
-    level.observe(choose_level, "value")
-    level.disabled = True
-    choose_pool()
-    top = widgets.HBox(list(controls.values()), layout={"flex_flow": "row wrap"})
-    return widgets.VBox([top, pool_output, pair, pair_output, level, repair_output])
+        self._settings, self._is_setting = settings, False
+        self._changing, self._computing = RLock(), RLock()
+        for name, control in self.controls.items():
+            control.observe(partial(self._change, {"pair": PAIR, "level": REPAIR}.get(name, POOL)), "value")
+        self._change(POOL)
+
+    def wait(self) -> None:
+        """Until the last change is drawn."""
+        self._thread.join()
+
+    def _change(self, first: int, event: object = None) -> None:
+        with self._changing:
+            if self._is_setting:
+                return
+            if first == POOL:
+                settings = replace(self._settings, runner=replace(self._settings.runner, bar=self._bar))
+                self._view = View(settings=settings, **{name: each.value for name, each in self._choosers.items()})
+                self._offer([])
+            if first == PAIR:
+                self._set(self._level, value=0)
+            for pane in self.panes[first:]:
+                pane.value = WAITING
+            self.progress.layout.visibility = "hidden"
+            self._thread = Thread(target=self._draw, args=[self._view], daemon=True)
+            self._thread.start()
+
+    def _draw(self, view: View) -> None:
+        """Every pane that waits, since the thread that was to draw one may have given way."""
+        with suppress(Superseded):
+            try:
+                self._fill(POOL, view.pool_html, then=lambda: self._offer(view.pair_names()))
+                pair, share = self._pair.value, self._level.value
+                self._fill(PAIR, lambda: "" if pair is None else view.pair_html(pair))
+                self._fill(REPAIR, lambda: "" if pair is None else view.repair_html(pair, share))
+            except Exception as error:  # or the pane would wait for ever
+                with self._turn(current_thread()):
+                    for index, pane in enumerate([pane for pane in self.panes if pane.value == WAITING]):
+                        pane.value = "" if index else f"<p>This cannot be drawn: {escape(reason(error))}</p>"
+                if not isinstance(error, RecgapError):
+                    raise
+
+    def _fill(self, index: int, draw: Callable[[], str], then: Callable[[], None] = lambda: None) -> None:
+        with self._turn(current_thread()):
+            if self.panes[index].value != WAITING:
+                return
+        html = draw()
+        with self._turn(current_thread()):
+            self.panes[index].value = html
+            then()
+
+    @contextmanager
+    def _turn(self, thread: Thread) -> Iterator[None]:
+        """Only the last change's thread may touch the widgets."""
+        with self._changing:
+            if thread is not self._thread:
+                raise Superseded
+            yield
+
+    @contextmanager
+    def _bar(self, total: int, **options: object) -> Iterator[Bar]:
+        """Stored results come at once. Work on the model takes turns, so that memory holds one run."""
+        thread = current_thread()
+
+        def report(done: int) -> None:
+            with self._turn(thread):
+                self.progress.max, self.progress.value = max(total, 1), done
+                self.progress.layout.visibility = "visible" if done < total else "hidden"
+
+        report(0)
+        with self._computing if total else nullcontext():
+            report(0)
+            yield Bar(report)
+
+    def _offer(self, names: list[str]) -> None:
+        self._set(self._pair, options=[(name, index) for index, name in enumerate(names)], disabled=not names)
+        self._set(self._pair, value=0 if names else None)
+        self._set(self._level, value=0, disabled=not names)
+
+    def _set(self, control: widgets.Widget, **values: object) -> None:
+        """Without its counting as a change."""
+        self._is_setting = True
+        for name, value in values.items():
+            setattr(control, name, value)
+        self._is_setting = False

@@ -13,14 +13,16 @@ ORIGINALS = {name: task.replica_of for name, task in TASKS.items() if task.repli
 REPLICA_PANEL = tuple(next((name for name, of in ORIGINALS.items() if of == task), task) for task in PANEL)
 PAPER_INTERVENTIONS = ("resample", "mean", "zero")
 PAPER_METHODS = ("eap", "eap-ig", "acdc", "edge-sp")
+ON = " on "  # joins a task's name to that of other weights than the paper's
 LABELS = {
     "eap": "EAP",
     "eap-ig": "EAP-IG",
     "acdc": "ACDC",
     "edge-sp": "Edge-SP",
     "ioi": "IOI",
+    "ioi-mixed": "Mixed IOI",
+    "ioi-flipped": "Flipped IOI",
     "mixed": "Mixed IOI",
-    "mixed on Pythia-160m": "Mixed IOI on Pythia-160m",
     "kl": "KL",
     "ld": "LD",
     "pd": "PD",
@@ -34,24 +36,26 @@ def label(name: str) -> str:
     """A task, metric or intervention as readers see it. A replica always says that it is one."""
     if name in ORIGINALS:
         return f"{label(ORIGINALS[name])} (replica)"
+    if ON in name and (task := name.partition(ON)[0]) in (*TASKS, "mixed"):
+        return label(task) + name.removeprefix(task)
     if case := re.fullmatch(r"interpbench-(\d+)", name):
         return f"InterpBench {case[1]}"
     return LABELS.get(name, name.title() if re.fullmatch("[a-z-]+", name) else name)
 
 
 def suite(task: str) -> str:
-    """The paper's two, and one for any task that it does not have."""
-    if ORIGINALS.get(task, task) not in PANEL:
-        return "Other"
-    return "InterpBench" if task.startswith("interpbench") else "Human"
+    """A user's task counts as a human one."""
+    return "InterpBench" if task in TASKS and task.startswith("interpbench") else "Human"
 
 
-def scope(tasks: Iterable[str]) -> str:
+def scope(tasks: Iterable[str], with_suite: bool = False) -> str:
     """Names a pooled row, so that no replica hides in it."""
     names = set(tasks)
     n_replicas = sum(name in ORIGINALS for name in names)
     if len(names) == 1:
         return label(*names)
+    if with_suite and len(suites := set(map(suite, names))) == 1:
+        return f"{suites.pop()}: {scope(names)}"
     if n_replicas in (0, len(names)):
         return f"{len(names)} {'replicas' if n_replicas else 'tasks on real models'}"
     return f"{len(names)} tasks with {n_replicas} replica{'s' * (n_replicas > 1)}"
@@ -65,3 +69,8 @@ def is_whole_panel(tasks: Iterable[str], of_suite: str | None = None) -> bool:
 
 def on_replica(rows: pd.DataFrame) -> pd.Series:
     return rows["task"].isin(list(ORIGINALS))
+
+
+def leading(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a finding rests on: those of real models, or the replicas' if there are no others."""
+    return rows if on_replica(rows).all() else rows[~on_replica(rows)]

@@ -3,15 +3,16 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from recgap_book.panel import PANEL, REPLICA_PANEL
+from recgap_book.panel import ON, PANEL, REPLICA_PANEL
 from recgap_book.parameters import check_parameters
 from recgap_book.tables import Tables
 from recgap_core.api import load_circuit
 from recgap_core.discovery.methods import complete_settings
 from recgap_core.errors import RecgapError, known_names, require_count, require_known
-from recgap_core.files import DATA, resolved
+from recgap_core.files import DATA
 from recgap_core.ranking.restoration import LEVELS
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.store import Store
@@ -33,8 +34,8 @@ PARAMETERS = (
     "tables_dir",
     "scheduler",
 )
-# For the chapters that run on a user's task. `READING` goes to `task_from_prompts`.
-READING = ("columns", "bos", "exact_text", "drop_bad_rows")
+# For the chapters that run on a user's task. `READING`, here with its defaults, goes to `task_from_prompts`.
+READING = {"columns": None, "bos": True, "exact_text": False, "drop_bad_rows": False}
 OWN_TASK = ("model", "revision", "prompts", "reference", "size", *READING)
 PANELS = {"replica": REPLICA_PANEL, "published": PANEL}
 
@@ -72,7 +73,8 @@ class Settings:
         """From a notebook's `globals()`. `extra` names the parameters that only this notebook has."""
         check_parameters(namespace, (*PARAMETERS, *extra))
         require_known("weights", namespace["weights"], PANELS)
-        own = {name: namespace[name] for name in OWN_TASK if name in extra and namespace.get(name) not in (None, "")}
+        given = {name: namespace.get(name) for name in OWN_TASK if name in extra}
+        own = {name: value for name, value in given.items() if value not in (None, "", READING.get(name))}
         return cls(
             _task_names(namespace, own),
             replace(_profile(namespace), size=require_count("size", own["size"]) if "size" in own else None),
@@ -91,14 +93,18 @@ class Settings:
             return {name: self.own[name] for name in names if name in self.own}
 
         if "prompts" in self.own:
-            task = replace(task_from_prompts(**given("model", "revision", "prompts", *READING)), name=name)
+            task = task_from_prompts(**given("model", "revision", "prompts", *READING))
         else:
             scale: dict[str, Any] = {"n_prompts": self.profile.n_prompts, "weights_dir": self.weights_dir}
-            task = load_task(name, **scale | given("model", "revision"))
+            task = load_task(name.partition(ON)[0], **scale | given("model", "revision"))
         if "reference" in self.own:
             reference = load_circuit(self.own["reference"], task, size=self.profile.size)
-            task = replace(task, reference=replace(reference, name="reference"))
-        return task
+            if reference.has_positions or reference.restored:
+                raise RecgapError(
+                    "the reference must be a plain set of components, with no positions and none restored"
+                )
+            task = replace(task, reference=reference.named("reference"))
+        return replace(task, name=name)
 
 
 def with_shipped(folder: object) -> Store:
@@ -118,14 +124,20 @@ def _task_names(namespace: Mapping[str, Any], own: Mapping[str, Any]) -> tuple[s
             raise RecgapError("prompts needs a model: a hub name or a folder")
         if namespace["tasks"] != "all" or namespace.get("n_prompts") is not None:
             raise RecgapError("tasks and n_prompts are for built-in tasks; with prompts, every row of the file is used")
-        file = resolved(str(own["prompts"]))
-        return (re.sub(r"[^\w.-]+", "-", file.stem) + file.suffix,)  # it goes into Markdown, where it must stay text
+        return (_plain(own["prompts"]),)
     names = expand_names("task", namespace["tasks"], list(TASKS), PANELS[namespace["weights"]])
-    if own.get("columns") or own.get("exact_text") or own.get("drop_bad_rows") or not own.get("bos", True):
+    if own.keys() & READING:
         raise RecgapError(f"{', '.join(READING)} say how to read a file of prompts; give prompts too")
     if own.keys() & {"model", "revision", "reference"} and namespace["tasks"] == "all":
         raise RecgapError("model, revision and reference are for your task: give prompts, or name a task in tasks")
-    return names
+    # On other weights a task gets another name, so that it never meets the paper's figures.
+    weights = [_plain(own[name]) for name in ("model", "revision") if name in own]
+    return tuple(name + f"{ON}{' at '.join(weights)}" * bool(weights) for name in names)
+
+
+def _plain(path: object) -> str:
+    """The last part, fit for Markdown, where it must stay text."""
+    return re.sub(r"[^\w.-]+", "-", Path(str(path)).name)
 
 
 def _profile(namespace: Mapping[str, Any]) -> Profile:

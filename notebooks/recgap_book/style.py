@@ -1,6 +1,5 @@
 """One style for every figure of the book. Markers repeat what the colours say."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from matplotlib import rcParams
 from matplotlib.axes import Axes
 from numpy.typing import ArrayLike
 
-from recgap_core.audits.drawing import BLUE, ORANGE
+from recgap_core.drawing.picture import BLUE, ORANGE
 
 GREEN, PINK = "#009E73", "#CC79A7"
 INTERVENTION_STYLES = {
@@ -23,8 +22,6 @@ PAPER_STYLE = {"marker": "D", "s": 34, "facecolors": "none", "edgecolors": ORANG
 def use_style() -> None:
     rcParams["figure.constrained_layout.use"] = True
     rcParams["figure.dpi"] = 130
-    rcParams["svg.fonttype"] = "none"  # the browser draws the text, so any script shows
-    warnings.filterwarnings("ignore", "Glyph .* missing from font")
     rcParams["font.size"] = 9
     rcParams["axes.titlesize"] = 10
     rcParams["axes.spines.top"] = rcParams["axes.spines.right"] = rcParams["legend.frameon"] = False

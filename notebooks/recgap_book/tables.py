@@ -15,9 +15,14 @@ from IPython.display import HTML, Markdown
 
 from recgap_book.panel import ORIGINALS, label, on_replica
 from recgap_core.files import DATA, as_csv, atomic, resolved
+from recgap_core.ranking.pairs import misranking
 
 PAPER = DATA / "book" / "paper"
 FOLD_FROM_ROWS = 16
+# The columns of the paper's tables of misranked pairs, and their two kinds of cell.
+CELLS = ["intervention", "kind"]
+RATE, RATE_KEY = "{rate:.1f} ({delta_q:.2f})", "Misranked pairs in percent and, in parentheses, their mean loss in Q."
+COUNT, COUNT_KEY = "{misranked:.0f}/{pairs:.0f}", "Misranked pairs over all pairs, ties included."
 
 
 def paper_table(number: int) -> pd.DataFrame:
@@ -30,6 +35,11 @@ def paper_rate(number: int, row: str) -> float:
     return float(table.set_index(table.columns[0])["rate"][row])
 
 
+def paper_repairs() -> pd.Series:
+    """The paper's `confirmed` repairs and `cases`, over its whole cohort."""
+    return paper_table(26).query("stratum == 'all' and level == 'Any'").iloc[0]
+
+
 def with_paper(number: int, ours: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     """Adds the paper's values as columns `paper_*`, empty where we do not know them. A replica meets its original."""
     paper = paper_table(number)
@@ -37,6 +47,11 @@ def with_paper(number: int, ours: pd.DataFrame, keys: Sequence[str]) -> pd.DataF
     originals = ours[shared].apply(lambda column: column.astype(str).replace(ORIGINALS))
     matched = originals.merge(paper, on=shared, how="left", validate="many_to_one").drop(columns=shared)
     return ours.reset_index(drop=True).join(matched.add_prefix("paper_"))
+
+
+def counted(number: int, pairs: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """The misranked pairs in some groups, with the paper's."""
+    return with_paper(number, misranking(pairs, [*by, *CELLS]), [*by, *CELLS])
 
 
 def beside_paper(table: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:

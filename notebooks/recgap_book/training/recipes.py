@@ -15,7 +15,8 @@ from recgap_core.tasks.causal import Program, run_program
 from recgap_core.tasks.docstring import docstring_sampler, word_tokenizer
 from recgap_core.tasks.interpbench import Encoding
 from recgap_core.tasks.prompts import Tokens
-from recgap_core.tasks.task import Sampler, published_reference
+from recgap_core.tasks.sampling import Sampler
+from recgap_core.tasks.task import published_reference
 
 REPLICA_NAMES = tuple(ORIGINALS)
 type Labeller = Callable[[Tokens, Tokens, Mapping[str, Bool[np.ndarray, " prompt"]]], Int[np.ndarray, "prompt scored"]]

@@ -10,6 +10,7 @@ That constrains whole heads and MLPs. Where the reference names single edges, it
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,7 +28,7 @@ from recgap_core.models.model import Model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.causal import components
 from recgap_core.tasks.prompts import Tokens
-from recgap_core.tasks.task import draw_splits
+from recgap_core.tasks.sampling import Design
 
 FIXED = ("W_in", "b_in", "W_out", "b_out")  # the MLPs stay random, and the other weights learn to use them
 BATCH = 64
@@ -74,7 +75,7 @@ def train(recipe: Recipe, seed: int = 0) -> Model:
 
 def held_out_prompts(recipe: Recipe) -> tuple[Tokens, Tokens]:
     """Prompts that training never shows, and a donor for each."""
-    splits = draw_splits(recipe.task, recipe.sample, HELD_OUT)
+    splits = Design(recipe.sample).splits(recipe.task, HELD_OUT)
     unseen = splits["validation"] + splits["test"]
     return np.concatenate([part.tokens for part in unseen]), np.concatenate([part.donors[:, 0] for part in unseen])
 
@@ -95,6 +96,14 @@ def accuracies(model: Model, recipe: Recipe) -> dict[str, float]:
         "interchange": accuracy(list(recipe.program)),
         "strict": accuracy(_outside(recipe)),
     }
+
+
+@torch.no_grad()
+def answers(model: Model, recipe: Recipe) -> Int[np.ndarray, "prompt scored"]:
+    """The intact model's, on unseen prompts."""
+    tokens, donors = held_out_prompts(recipe)
+    logits, _ = _intervene(model, recipe, tokens, donors, record(model, torch.as_tensor(donors)), {})
+    return logits.argmax(dim=2).numpy()
 
 
 def _loss(logits: Float[Tensor, "prompt scored class"], labels: Int[Tensor, "prompt scored"]) -> Float[Tensor, ""]:
@@ -156,6 +165,6 @@ def _initial_weights(recipe: Recipe, stream: np.random.RandomState) -> dict[str,
 def _processed(recipe: Recipe, weights: dict[str, Tensor]) -> Model:
     """In the form that `Model` assumes: no value biases and, under layer norm, centred writes to the stream."""
     written = ("W_E", "W_pos", "W_O", "b_O") if recipe.config.norm_eps else ()
-    centred = {name: weights[name] - weights[name].mean(dim=-1, keepdim=True) for name in written}
-    model = Model(recipe.config, **weights | centred)
+    centred: dict[str, Any] = {name: weights[name] - weights[name].mean(dim=-1, keepdim=True) for name in written}
+    model = Model(recipe.config, **{**weights, **centred})
     return replace(model, b_QKV=model.b_QKV * torch.tensor([1.0, 1.0, 0.0])[:, None, None])
