@@ -4,6 +4,7 @@
 lazy from recgap_core.api import audit, discover, export_eap_ig, load_circuit, logits, restore, score
 lazy from recgap_core.circuits.circuit import Circuit
 lazy from recgap_core.circuits.edits import controlled_edits
+lazy from recgap_core.curves.verb import curve
 lazy from recgap_core.discovery.run import Discovery
 lazy from recgap_core.drawing.verb import draw
 lazy from recgap_core.errors import RecgapError
@@ -21,6 +22,7 @@ __all__ = [
     "Task",
     "audit",
     "controlled_edits",
+    "curve",
     "discover",
     "draw",
     "export_eap_ig",

@@ -150,16 +150,19 @@ class Circuit:
         return replace(self, members=np.concatenate([whole, *self.rows[1:] & (whole | live[:-1])]))
 
     def union(self, other: Circuit) -> Circuit:
+        """Also written `a | b`. Circuits of two units combine as their edges, and the result restores nothing."""
         return self._combined(other, "|", np.logical_or)
 
     def intersection(self, other: Circuit) -> Circuit:
+        """Also written `a & b`."""
         return self._combined(other, "&", np.logical_and)
 
     def difference(self, other: Circuit) -> Circuit:
+        """Also written `a - b`."""
         return self._combined(other, "-", np.greater)
 
     def complement(self) -> Circuit:
-        """Knocks its edges, nodes or heads out, and keeps the rest."""
+        """Knocks its edges, nodes or heads out, and keeps the rest. Also written `~a`."""
         members = np.concatenate([~self.rows[0], *self.rows[1:]])
         return Circuit(f"~{self.name}", self.model, self.graph, self.unit, members)
 
@@ -195,7 +198,6 @@ class Circuit:
         return np.pad(self.rows[1:], ((0, n_positions - self.n_positions + 1), (0, 0))) ^ self.rows[0]
 
     def _combined(self, other: Circuit, sign: str, keep: Callable[[Rows, Rows], Rows]) -> Circuit:
-        """Circuits of two units combine as their edges. The result restores nothing."""
         other.require_model(self.model, self.graph)
         pair = [self, other] if self.unit == other.unit else [self.in_edges(), other.in_edges()]
         kept = keep(*(each._by_position(max(self.n_positions, other.n_positions)) for each in pair))

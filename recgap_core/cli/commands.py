@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,12 @@ def audit(arguments: Namespace) -> None:
     print(f"The whole audit is in {arguments.out / 'audit.html'}")
 
 
+def curve(arguments: Namespace) -> None:
+    options = _given(arguments, "out", "sizes", "convention", "intervention", "split", "random", "columns")
+    print(recgap.curve(arguments.circuits, _task(arguments, arguments.intervention in (None, "resample")), **options))
+    print(f"The picture and the tables are in {arguments.out}")
+
+
 def draw(arguments: Namespace) -> None:
     recgap.draw(arguments.circuits, _task(arguments), **_given(arguments, "out", "links", "columns"))
     print(arguments.out)
@@ -40,6 +46,19 @@ def discover(arguments: Namespace) -> None:
     found = recgap.discover(task, **_given(arguments, "method", "unit", "seed", *SETTINGS))
     _write(found, task, arguments)
     print(f"{arguments.out}: {found.circuit.size} {found.circuit.unit}s, {found.connected_size} of them connected")
+
+
+def combine(arguments: Namespace) -> None:
+    _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
+    if (is_complement := arguments.operation == "complement") != (len(arguments.circuits) == 1):
+        raise RecgapError("a complement takes one circuit, and the other operations two or more")
+    task, options = _task(arguments), {name: getattr(arguments, name) for name in ("size", "ranking", "columns")}
+    first, *others = (recgap.load_circuit(each, task, **options) for each in arguments.circuits)
+    _write(
+        ~first if is_complement else reduce(getattr(recgap.Circuit, arguments.operation), others, first),
+        task,
+        arguments,
+    )
 
 
 def convert(arguments: Namespace) -> None:
@@ -72,7 +91,9 @@ def _task(arguments: Namespace, needs_donors: bool = True) -> Any:
             "--drop-bad-rows)"
         )
     if arguments.drop_bad_rows and (out := arguments.out):
-        of_prompts["drop_bad_rows"] = out / DROPPED if arguments.run in (audit,) else out.with_suffix(f".{DROPPED}")
+        of_prompts["drop_bad_rows"] = (
+            out / DROPPED if arguments.run in (audit, curve) else out.with_suffix(f".{DROPPED}")
+        )
     options = {"bos": not arguments.no_bos, "columns": arguments.columns, "donors": needs_donors}
     return recgap.task_from_prompts(**of_model, **of_prompts, **options)
 

@@ -15,8 +15,10 @@ def make_parser() -> ArgumentParser:
     for run, add_options, purpose in [
         (commands.score, _score, "KL, LD, PD, Q, accuracy and faithfulness of some circuits"),
         (commands.audit, _audit, "which of some circuits is really better"),
+        (commands.curve, _curve, "every score against size, from rankings, with MIB's areas"),
         (commands.draw, _draw, "a picture of a circuit, or of what differs between two"),
         (commands.discover, _discover, "find a circuit of exactly a given size"),
+        (commands.combine, _combine, "the union, intersection, difference or complement of circuits"),
         (commands.convert, _convert, "write a circuit as recgap's or EAP-IG's JSON"),
     ]:
         add_options(command := subparsers.add_parser(run.__name__, help=purpose))
@@ -47,6 +49,17 @@ def _audit(command: ArgumentParser) -> None:
     )
 
 
+def _curve(command: ArgumentParser) -> None:
+    command.add_argument("circuits", nargs="+", metavar="FILE", help="a file with scores; any other circuit is a point")
+    command.add_argument("--ranking", help="absolute (for MIB's CMD) or signed (for its CPR)")
+    command.add_argument("--sizes", metavar="N,N,...", help="(default: ten, from 0.1%% to 100%% of the graph)")
+    command.add_argument("--convention", help="mib: take MIB's sizes, and prune as it does")
+    command.add_argument("--intervention", help="resample, mean or zero (default: resample)")
+    command.add_argument("--split", help="validation or test (default: test)")
+    command.add_argument("--no-random", dest="random", action="store_false", help="leave out the random ranking")
+    _add_output(command, "DIR", "the folder for the picture and the CSVs")
+
+
 def _draw(command: ArgumentParser) -> None:
     _add_circuit_options(command, "+")
     _add_output(command, "FILE", "the picture to write: .svg, .png or .pdf")
@@ -64,6 +77,12 @@ def _discover(command: ArgumentParser) -> None:
         defaults = (f"{method}: {each.defaults[name]}" for method, each in METHODS.items() if name in each.defaults)
         options: dict[str, Any] = {"action": BooleanOptionalAction} if kind is bool else {"type": kind}
         settings.add_argument(f"--{name.replace('_', '-')}", help="; ".join(defaults), **options)
+
+
+def _combine(command: ArgumentParser) -> None:
+    command.add_argument("operation", choices=["union", "intersection", "difference", "complement"])
+    _add_circuit_options(command, "+")
+    _add_circuit_output(command)
 
 
 def _convert(command: ArgumentParser) -> None:

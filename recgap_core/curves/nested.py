@@ -102,4 +102,4 @@ def _order(
     strengths = np.where(np.isnan(strengths), -np.inf, strengths)
     if tied := [f"{size:,}" for size in sizes if 0 < size < len(order) and strengths[size - 1] == strengths[size]]:
         note(f"{name}: scores tie or are missing at the sizes {'; '.join(tied)}, and those nearer the logits are kept")
-    return universe[order], used or "signed"
+    return universe[order], used or "absolute"

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+import pandas as pd
+
 from recgap_core.arguments import Circuits, Loader, task_of
 from recgap_core.circuits.circuit import RANKINGS
 from recgap_core.columns import Chosen
@@ -16,6 +18,8 @@ from recgap_core.runs.runner import Runner
 from recgap_core.runs.store import Store
 from recgap_core.scoring.interventions import INTERVENTIONS
 from recgap_core.tasks.task import Task
+
+OTHER_SIGN = "no better than random. Scores of a loss have the other sign: negate them, or rank them as absolute"
 
 
 def curve(
@@ -60,6 +64,7 @@ def curve(
         if areas["cpr"].notna().any()
         else "There are no areas: they need two sizes, and answers on which the model differs from the empty circuit",
         "These areas cover only your sizes, so they cannot be compared with MIB's" * (sizes is not None),
+        *(f"{name} is {OTHER_SIGN}" for name in _no_better_than(chance, areas, comparisons)),
         evaluation.remark(),
     ]
     table, sentences = curve_table(found, summary, samples), [f"{remark}." for remark in remarks if remark]
@@ -67,6 +72,12 @@ def curve(
     if out:
         result.save(out)
     return result
+
+
+def _no_better_than(chance: str | None, areas: pd.DataFrame, comparisons: pd.DataFrame) -> pd.Series:
+    """The signed rankings whose CPR is not above the random one's."""
+    signed = comparisons["first"].isin(areas.loc[areas["ranking"] == "signed", "circuit"])
+    return comparisons.loc[signed & (comparisons["second"] == chance) & (comparisons["cpr"] <= 0), "first"]
 
 
 def _sizes(sizes: str | Sequence[int] | None) -> list[int] | None:

@@ -1,5 +1,6 @@
 """Curves against hooks, with MIB's loop written out from its description."""
 
+import json
 import re
 from functools import cache
 
@@ -10,13 +11,14 @@ import torch
 
 import recgap_core as recgap
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.curves.verb import curve
+from recgap_core.cli import main
 from tests.oracles import run_hooked, slow_logits
 
 TASK = recgap.load_task("interpbench-45-replica", n_prompts=3)
 EDGES, (PROMPTS,) = TASK.graph.edges, TASK.splits["test"]
 SCORES = dict(zip(EDGES, np.random.default_rng(0).normal(size=len(EDGES)).tolist(), strict=True))
 SCORES |= {edge: 3 * abs(SCORES[edge]) for edge in TASK.reference.edges}
+curve = recgap.curve
 SHARES = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1]
 
 
@@ -112,3 +114,15 @@ def test_the_folder_is_replaced_but_no_file_of_the_users(tmp_path):
 def test_bad_request_names_its_cause(given, options, cause):
     with pytest.raises(recgap.RecgapError, match=cause):
         curve(given, TASK, **{"ranking": "signed"} | options)
+
+
+def test_the_commands_that_draw_a_curve_and_combine_circuits(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    task, upside_down = ["--task", TASK.name], {edge: -abs(score) for edge, score in SCORES.items()}
+    (tmp_path / "loss.json").write_text(json.dumps(upside_down | dict.fromkeys(TASK.reference.edges, -9)))
+    assert main(["curve", "loss.json", *task, "--ranking", "signed", "--convention", "mib", "--out", "out"]) == 0
+    assert len(pd.read_csv("out/curve.csv")) == 20 and "loss is no better than random" in capsys.readouterr().out
+    assert main(["combine", "complement", "reference", *task, "--out", "rest.json"]) == 0
+    assert main(["combine", "difference", "full", "rest.json", "empty", *task, "--out", "again.json"]) == 0
+    assert recgap.load_circuit("again.json", TASK).key == TASK.reference.key
+    assert main(["combine", "union", "full", *task, "--out", "one.json"]) == 1
