@@ -228,7 +228,7 @@ def _summary(task: Task, circuits: list[Circuit], conditions: Conditions, runner
     table = table.drop(columns=["intervention", "split"]).dropna(axis=1, how="all").round({"q": 1, "accuracy": 1})
     title = f"On {split} prompts, under {intervention}"
     title += f" (the first {MOST_SHOWN} of {len(circuits):,} circuits)" * (len(circuits) > MOST_SHOWN)
-    return f"{title}:\n{table.round(3).to_string(index=False)}"
+    return f"{title}:\n{table.round(3).replace(-0.0, 0.0).to_string(index=False)}"
 
 
 def _levels(levels: Sequence[int]) -> list[int]:

@@ -1,6 +1,7 @@
 """The manual's examples run as written."""
 
 import re
+import shlex
 
 import pandas as pd
 import pytest
@@ -17,7 +18,7 @@ def blocks(page, language):
 @pytest.mark.parametrize(
     ("page", "printed"),
     [
-        ("scoring.md", {"misranked", "restored"}),
+        ("scoring.md", {"misranked", "restored", "entropy"}),
         ("auditing.md", {"first", "level"}),
         ("discovering.md", {"20", "kept"}),
         ("new-task.md", {"R-C", "C-C"}),
@@ -32,10 +33,25 @@ def test_python_examples(page, printed, capsys, tmp_path, monkeypatch):
 def test_example_files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "mine.json").write_text(*blocks("formats.md", "json"))
-    (tmp_path / "prompts.csv").write_text(*blocks("formats.md", "text"))
+    (tmp_path / "prompts.csv").write_text(*blocks("prompts.md", "text"))
     assert main(["score", "mine.json", "--model", "gpt2", "--prompts", "prompts.csv", "--out", "scores.csv"]) == 0
     scores = pd.read_csv("scores.csv")
     assert len(scores) == 6 and (scores["size"] == 3).all() and (scores["kl"] > 0).all()
+
+
+def test_a_table_of_facts_goes_from_file_to_audit(tmp_path, monkeypatch, capsys):
+    """All rows are read. The commands then run on a dozen of them, of two lengths."""
+    monkeypatch.chdir(tmp_path)
+    table = pd.read_csv(DATA / "book" / "example" / "capitals.csv")
+    splits = recgap.task_from_prompts("EleutherAI/pythia-160m", table).splits
+    assert sum(len(prompts) for split in ("validation", "test", "bank") for prompts in splits[split]) == len(table)
+    (tmp_path / "book" / "example").mkdir(parents=True)
+    table.iloc[[*range(6), *range(22, 28)]].to_csv("book/example/capitals.csv", index=False)
+    commands = blocks("prompts.md", "bash")[0].splitlines()
+    assert len(commands) <= 5 and not any(main(shlex.split(command)[1:]) for command in commands)
+    assert "capitals.csv: 12 prompts" in capsys.readouterr().err
+    scores = pd.read_csv("audit/scores.csv").query("intervention == 'resample'")
+    assert scores[["kl", "ld", "pd", "q"]].notna().all(axis=None) and len(pd.read_csv("audit/verdicts.csv"))
 
 
 def test_the_api_reference_lists_every_public_name():

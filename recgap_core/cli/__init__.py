@@ -12,7 +12,7 @@ from recgap_core.errors import RecgapError
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours. Collecting the objects that imports make would take much of a stored job
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(lambda: None if "torch" in sys.modules else gc.freeze())  # torch's parts would report leaks
     arguments = make_parser().parse_args(argv)
     try:
         arguments.run(arguments)

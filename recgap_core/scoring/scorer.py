@@ -46,18 +46,26 @@ class Scorer:
         prompts, warm = job.prompts, self._warm
         if warm.judge is None or warm.judge.prompts.key != prompts.key:
             warm.judge, warm.intact = Judge(self.model, prompts), None
-        model, tokens = warm.judge.model, warm.judge.place(prompts.tokens)
+        judge = warm.judge
+        model, tokens = judge.model, judge.place(prompts.tokens)
         if warm.job != job.key or warm.context is None:
             warm.context = None  # or two would be alive at once
             warm.context, warm.job = self.context(job), job.key
         if warm.intact is None and any(circuit.restored for circuit in circuits):
-            warm.intact = record(model, tokens if prompts.restorers is None else warm.judge.place(prompts.restorers))
+            warm.intact = record(model, tokens if prompts.restorers is None else judge.place(prompts.restorers))
             if prompts.restorers is None:  # a view would keep the whole recorded run alive with the judge
-                warm.judge.stream = warm.intact.streams[-1][:, -prompts.n_read :].clone()
+                judge.stream = warm.intact.streams[-1][:, -prompts.n_read :].clone()
         streams = run_circuits(
-            model, circuits, tokens, warm.context, prompts.n_read, intact=warm.intact, progress=progress
+            model,
+            circuits,
+            tokens,
+            warm.context,
+            prompts.n_read,
+            intact=warm.intact,
+            whole=lambda: judge.stream,
+            progress=progress,
         )
-        readout = Readout(warm.judge, streams)
+        readout = Readout(judge, streams)
         values = measure(readout)
         for circuit, prompt in readout.broken().nonzero().tolist():
             raise RecgapError(

@@ -63,6 +63,14 @@ def test_errors_are_one_line(arguments, cause, capsys, monkeypatch):
     assert cause in line
 
 
+def test_a_built_in_task_runs_on_another_model_and_a_folder_has_no_revision(tiny_gpt2, capsys):
+    arguments = ["score", "=mine.json", "--task", "ioi", "--model", str(tiny_gpt2), "--intervention", "zero"]
+    assert main([*arguments, "--per-prompt", "--out", "scores.csv"]) == 0
+    assert pd.read_csv("scores.csv")["text"].str.contains("Then, ").all()
+    assert "full 46 " in " ".join(capsys.readouterr().err.split())
+    assert main([*arguments, "--revision", "step1000"]) == 1 and "revision" in capsys.readouterr().err
+
+
 def test_help_does_not_import_torch():
     code = "import sys, recgap_core.cli; sys.exit('torch' in sys.modules or 'pandas' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

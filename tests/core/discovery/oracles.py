@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from recgap_core.discovery.problem import Problem
 from recgap_core.tasks.prompts import Answers, Prompts
-from tests.oracles import random_model, random_style, run_hooked
+from tests.oracles import STYLES, random_model, random_style, run_hooked
 from tests.strategies import seeds
 
 
@@ -24,7 +24,7 @@ def problems(draw, objective=None, unit="edge", most_layers=2):
         activation=["gelu_new", "gelu", None][rng.integers(3)],
         norm=rng.random() < 0.7,
         causal=rng.random() < 0.75,
-        style=random_style(rng),
+        style=random_style(rng, STYLES[:-1]),
     )
     groups, n_scored, pooled = [], int(rng.integers(1, 3)), rng.random() < 0.3
     for length in rng.choice(range(3, 7), rng.integers(1, 3), replace=False):

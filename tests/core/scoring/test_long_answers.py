@@ -17,15 +17,15 @@ from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
 from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import Task
-from tests.oracles import random_model, random_style, run_hooked, slow_logits
+from tests.oracles import STYLES, random_model, random_style, run_hooked, slow_logits
 from tests.strategies import interventions, random_circuit, seeds
 from tests.tiny_models import save_tiny
 
 
-def random_task(seed, n_right, style=""):
+def random_task(seed, n_right, styles=STYLES):
     """With each prompt's answers, the right ones first."""
     rng = np.random.default_rng(seed)
-    model, length = random_model(seed, style=f"{random_style(rng)} {style}"), int(rng.integers(1, 5))
+    model, length = random_model(seed, style=random_style(rng, styles)), int(rng.integers(1, 5))
     candidates = [
         [(first, *rng.integers(13, size=rng.integers(4)).tolist()) for first in rng.permutation(13)[:3].tolist()]
         for _ in range(2)
@@ -34,7 +34,7 @@ def random_task(seed, n_right, style=""):
     answers = Answers.of(candidates, np.broadcast_to(np.arange(3) < n_right, (2, 1, 3)), n_right > 1)
     prompts = Prompts(np.arange(2), tokens[:, 0], tokens[:, 1:], answers)
     bank = Prompts(np.arange(2), rng.integers(13, size=(2, length + 3)), np.empty((2, 0, length + 3), int), None)
-    checkpoint = Checkpoint("tiny", f"long answers {seed} {style}", model.config, lambda: model)
+    checkpoint = Checkpoint("tiny", f"long answers {seed} {styles}", model.config, lambda: model)
     return Task("long", checkpoint, {"test": [prompts], "bank": [bank]}, None, str, str), candidates
 
 
@@ -47,9 +47,9 @@ def difference(values, n_right, pool):
 
 
 @settings(max_examples=25)
-@given(seeds, st.integers(1, 2), interventions, st.sampled_from(["", "capped"]), st.booleans())
-def test_scores_equal_the_hooked_models_on_each_candidate_alone(seed, n_right, intervention, style, restores):
-    (task, candidates), rng = random_task(seed, n_right, style), np.random.default_rng(seed)
+@given(seeds, st.integers(1, 2), interventions, st.booleans())
+def test_scores_equal_the_hooked_models_on_each_candidate_alone(seed, n_right, intervention, restores):
+    (task, candidates), rng = random_task(seed, n_right), np.random.default_rng(seed)
     model, (prompts,), (bank,) = task.checkpoint.load(), task.splits["test"], task.splits["bank"]
     circuit = random_circuit(task.graph, rng, 0.7).restoring(task.graph.receivers[:: 3 if restores else 99][1:])
     (job,) = list_jobs(task, [("test", intervention)])
@@ -70,7 +70,7 @@ def test_scores_equal_the_hooked_models_on_each_candidate_alone(seed, n_right, i
 @settings(max_examples=6)
 @given(seeds, st.integers(1, 2), st.sampled_from(["ld", "pd"]))
 def test_eap_is_the_gradient_of_the_hooked_models_score(seed, n_right, objective):
-    task, candidates = random_task(seed, n_right)
+    task, candidates = random_task(seed, n_right, STYLES[:-1])
     model, (prompts,) = task.checkpoint.load(), task.splits["test"]
     gates, total = {edge: torch.ones((), dtype=torch.float64, requires_grad=True) for edge in task.graph.edges}, 0
     for row, answers in enumerate(candidates):
