@@ -72,7 +72,7 @@ def run_circuits(
         in_flight, n_workers = _batching(model, n_prompts, length, capacity)
         rows, outcome = model.place(np.array(members)), model.place(plan.outcome)
         for prompts, batch in execute(inputs, plan, placement, min(n_prompts, batch_size or in_flight), n_workers):
-            results[rows, prompts] = batch[outcome, :, -n_scored:]
+            results[:, prompts].index_copy_(0, rows, batch[:, :, -n_scored:].index_select(0, outcome))
             progress(len(members) * batch.shape[1])
     return results
 

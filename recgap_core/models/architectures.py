@@ -6,8 +6,8 @@ from typing import Any
 
 from recgap_core.errors import RecgapError
 from recgap_core.models.config import Config
+from recgap_core.models.kernels import ACTIVATIONS
 
-ACTIVATION_NAMES = ("gelu", "gelu_new", "gelu_fast", "gelu_pytorch_tanh", "relu", "silu")
 MOST_ROTARY_TOKENS = 1024  # a rotary model reads far more, but the engine keeps every node's output at every position
 FIXED_ROTARY_TYPES = ("default", "linear", "llama3")  # the others depend on the length, or rescale attention
 
@@ -54,11 +54,11 @@ def config_of(name: str, settings: Mapping[str, Any]) -> Config:
         raise refuse("model_type", kind, ", ".join(FAMILIES))
     family = FAMILIES[kind]
     for key, valid in {**family.required, "quantization_config": None}.items():
-        if settings.get(key, valid) not in (valid, valid or None):
+        if settings.get(key, valid) not in (valid, valid or None):  # a flag that is off may be null
             raise refuse(key, settings[key], valid)
     n_layers, n_heads, d_model, n_ctx, activation, eps = map(settings.get, family.keys, family.defaults, strict=True)
-    if activation not in ACTIVATION_NAMES:
-        raise refuse(family.keys[4], activation, ", ".join(ACTIVATION_NAMES))
+    if activation not in ACTIVATIONS:
+        raise refuse(family.keys[4], activation, ", ".join(ACTIVATIONS))
     rope = settings.get("rope_scaling") or settings.get("rope_parameters") or {}
     if (rope_type := rope.get("rope_type", rope.get("type", "default"))) not in FIXED_ROTARY_TYPES:
         raise refuse("rope_type", rope_type, ", ".join(FIXED_ROTARY_TYPES))

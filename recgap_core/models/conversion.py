@@ -3,11 +3,11 @@
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
+from pickle import UnpicklingError
 
 import torch
 import xxhash
 from jaxtyping import Float, Int
-from safetensors import SafetensorError
 from torch import Tensor
 lazy from transformers import AutoModelForCausalLM
 lazy from transformers.utils import logging
@@ -25,12 +25,12 @@ PROBE_TOKENS = 16
 LARGEST_ERROR = 0.01  # in a logit on the probe, as a share of the logits' standard deviation
 
 
-def read_converted(name: str, folder: Path, config: Config, key: str) -> Model:
+def read_converted(name: str, weights: Path, config: Config, key: str) -> Model:
     """Converting is slow, so it is done once and kept. A file that has changed since is made again."""
     converted = cache_dir() / "models" / f"{key}.safetensors"
     checksum = converted.with_suffix(".xxh3")
     if not (converted.exists() and checksum.exists() and checksum.read_bytes() == _checksum(converted)):
-        save_model(_convert(name, folder, config), converted)
+        save_model(_convert(name, weights, config), converted)
         with atomic(checksum) as scratch:
             scratch.write_bytes(_checksum(converted))
     return load_model(converted)
@@ -41,13 +41,22 @@ def _checksum(path: Path) -> bytes:
         return hashlib.file_digest(file, xxhash.xxh3_128).hexdigest().encode()
 
 
-def _convert(name: str, folder: Path, config: Config) -> Model:
+def _convert(name: str, weights: Path, config: Config) -> Model:
+    """From the file of weights, or one of its shards."""
+    folder, is_safetensors = weights.parent, weights.suffix == ".safetensors"
     logging.disable_progress_bar()
     try:
         original, report = AutoModelForCausalLM.from_pretrained(
-            folder, use_safetensors=True, dtype="float32", attn_implementation="eager", output_loading_info=True
+            folder,
+            use_safetensors=is_safetensors,
+            weights_only=True,
+            dtype="float32",
+            attn_implementation="eager",
+            output_loading_info=True,
         )
-    except (OSError, RuntimeError, SafetensorError) as error:
+    except UnpicklingError as error:  # torch's own message advises running the file's code
+        raise RecgapError(f"the weights in {folder} are damaged, or hold more than tensors") from error
+    except Exception as error:  # a damaged archive can raise almost anything
         raise RecgapError(f"cannot read the model in {folder}: {reason(error)}") from error
     if report["missing_keys"]:  # transformers would fill them at random
         raise RecgapError(f"the model in {folder} lacks the weight {min(report['missing_keys'])}")

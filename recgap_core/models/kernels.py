@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-import torch
-import torch.nn.functional as F
 from jaxtyping import Bool, Float
-from torch import Tensor
+lazy import torch
+lazy import torch.nn.functional as F
+lazy from torch import Tensor
 
 CACHED_FLOATS = 2**17  # several passes over this many stay in the cores' own caches
 SHORT_KEYS = 64
@@ -29,13 +29,14 @@ def gelu_tanh(x: Float[Tensor, "*shape"]) -> Float[Tensor, "*shape"]:
     return x
 
 
+# A stored job reads only the names, and must not load torch.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
-    "gelu": F.gelu,
+    "gelu": lambda x: F.gelu(x),
     "gelu_new": gelu_tanh,
     "gelu_fast": gelu_tanh,
     "gelu_pytorch_tanh": gelu_tanh,
-    "relu": F.relu,
-    "silu": F.silu,
+    "relu": lambda x: F.relu(x),
+    "silu": lambda x: F.silu(x),
 }
 
 

@@ -24,6 +24,7 @@ lazy from recgap_core.models.model import Model
 
 CONVERSION = 3  # raise it whenever `Model`'s layout or the processing changes
 ALIASES = {"gpt2": "openai-community/gpt2"}
+WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 type Fetch = Callable[..., Any]  # `fetch`, for one model and revision
 
 
@@ -57,10 +58,11 @@ def _open_files(name: str, revision: str | None) -> LanguageModel:
         _weight_files(source, local),
         json.dumps(settings, sort_keys=True),
     )
-    meaning = _gpt2_meaning(config, settings, weights) if settings["model_type"] == "gpt2" else [spelled]
+    is_gpt2 = settings["model_type"] == "gpt2" and weights[0].suffix == ".safetensors"
+    meaning = _gpt2_meaning(config, settings, weights) if is_gpt2 else [spelled]
     tokenizer = read_tokenizer(local("tokenizer.json"))
     identity = digest(*map(remembered_sha256, weights), *meaning)
-    read = partial(_read, name, weights[0].parent, config, digest(identity, spelled, CONVERSION))
+    read = partial(_read, name, weights[0], config, digest(identity, spelled, CONVERSION))
     return LanguageModel(
         Checkpoint(name, identity, config, read), tokenizer, partial(_bos, source, get, tokenizer, settings)
     )
@@ -82,12 +84,15 @@ def _gpt2_meaning(config: Config, settings: Mapping[str, Any], weights: list[Pat
 
 
 def _weight_files(source: str | Path, get: Fetch) -> list[Path]:
-    if whole := get("model.safetensors", is_optional=True):
-        return [whole]
-    if not (index := get("model.safetensors.index.json", is_optional=True)):
-        raise RecgapError(f"{source} has no model.safetensors; recgap reads only safetensors weights")
-    shards = sorted(set(read_settings(index, required=["weight_map"])["weight_map"].values()))
-    return [get(shard, f", a shard that {index.name} lists") for shard in shards]
+    for name in WEIGHT_FILES:
+        if whole := get(name, is_optional=True):
+            return [whole]
+        if index := get(f"{name}.index.json", is_optional=True):
+            shards = sorted(set(read_settings(index, required=["weight_map"])["weight_map"].values()))
+            return [get(shard, f", a shard that {index.name} lists") for shard in shards]
+    raise RecgapError(
+        f"{source} has no {' or '.join(WEIGHT_FILES)}; merge an adapter into its model before you save it"
+    )
 
 
 def _bos(source: str | Path, get: Fetch, tokenizer: Tokenizer, settings: Mapping[str, Any]) -> tuple[int] | None:

@@ -181,6 +181,22 @@ def test_the_bos_is_the_tokenizers(tiny_gpt2, tmp_path, token):
     assert open_model(folder).bos() == (464,)
 
 
+def test_pickled_weights_are_read_and_their_code_is_never_run(tiny_gpt2, tmp_path):
+    class Code:
+        def __reduce__(self):
+            return (tmp_path / "ran").touch, ()
+
+    folder = shutil.copytree(tiny_gpt2, tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    with pytest.raises(recgap.RecgapError, match="has no model.safetensors or pytorch_model.bin"):
+        open_model(folder)
+    torch.save(state := load_file(tiny_gpt2 / "model.safetensors"), folder / "pytorch_model.bin")
+    assert_close(*(open_model(each).checkpoint.load().weights() for each in (folder, tiny_gpt2)))
+    torch.save(state | {"extra": Code()}, folder / "pytorch_model.bin")
+    with pytest.raises(recgap.RecgapError, match="hold more than tensors"):
+        open_model(folder).checkpoint.load()
+    assert not (tmp_path / "ran").exists()
+
+
 def test_a_missing_shard_is_named(tmp_path):
     save_tiny("llama", tmp_path, max_shard_size="2MB")
     (shard := max(tmp_path.glob("*.safetensors"))).unlink()
