@@ -43,10 +43,10 @@ class Context:
 @torch.no_grad()
 def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     """The context for resampling: the donors' own run."""
-    return _recorded(model, model.embed(tokens))
+    return context_of(model, model.embed(tokens))
 
 
-def _recorded(model: Model, embedded: Float[Tensor, "prompt pos d_model"], given: Sequence[Tensor] = ()) -> Context:
+def context_of(model: Model, embedded: Float[Tensor, "prompt pos d_model"], given: Sequence[Tensor] = ()) -> Context:
     """A run, or the streams that the `given` outputs add up to."""
     # One large block goes back to the system when freed. Many smaller ones would stay behind as holes in the heap.
     width = max(model.W_O.shape[1:3].numel(), model.config.d_model)
@@ -82,7 +82,7 @@ def mean_context(model: Model, bank: Iterable[Int[Tensor, "prompt pos"]]) -> Con
             total[..., : tokens.shape[1], :] += tensor
         counts[: tokens.shape[1]] += len(tokens)
     embedded, *outputs = (total.div_(counts) for total in totals)
-    return _recorded(model, embedded, outputs)
+    return context_of(model, embedded, outputs)
 
 
 @torch.no_grad()
@@ -91,7 +91,7 @@ def zero_context(model: Model) -> Context:
     (_, n_heads, d_head, d_model), zeros = model.W_O.shape, model.W_E.new_zeros
     shapes = {True: (n_heads, 1, 1, d_head), False: (1, 1, 1, d_model)}
     outputs = [zeros(shapes[sublayer.is_attention]) for sublayer in Graph.of(model.config).sublayers]
-    streams = _recorded(model, zeros(1, 1, d_model), outputs).streams
+    streams = context_of(model, zeros(1, 1, d_model), outputs).streams
 
     def at_every_position(tensors: list[Tensor]) -> list[Tensor]:
         return [tensor.expand(*tensor.shape[:-2], model.config.n_ctx, -1) for tensor in tensors]
