@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from recgap_core.arguments import CircuitLike, Circuits, Loader, path_of, task_of
-from recgap_core.circuits.baselines import with_baselines
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.formats import eap_ig
 from recgap_core.circuits.graph import Unit
@@ -17,12 +16,11 @@ from recgap_core.discovery.methods import RECOMMENDED
 from recgap_core.errors import RecgapError, known_names, note, require_count, require_known
 from recgap_core.files import refuse_overwriting, resolved
 from recgap_core.ranking.restoration import ATTEMPTS, CONTROLS, LEVELS, Case, restoring_from_donors, search
-from recgap_core.runs.evaluation import evaluate
+from recgap_core.runs.evaluation import evaluate, summary_text
 from recgap_core.runs.runner import Runner
 from recgap_core.runs.scoring import measurer
 from recgap_core.runs.store import Store
 from recgap_core.scoring.interventions import INTERVENTIONS
-from recgap_core.scoring.jobs import Conditions
 from recgap_core.scoring.metrics import SCORES
 from recgap_core.scoring.own_metrics import Logits, OwnMetric
 from recgap_core.tasks.own import task_from_prompts
@@ -35,7 +33,6 @@ lazy from recgap_core.runs.discovery import obtain
 lazy from recgap_core.scoring.logits import circuit_logits
 
 SCORED_SPLITS = ("validation", "test")
-MOST_SHOWN = 5  # in a summary, where each size costs a run of a random circuit
 type Folder = Store | str | Path | None
 
 
@@ -73,7 +70,7 @@ def score(
     with Runner.of(store, device, scheduler) as runner:
         scores = evaluate(task, loaded, conditions, runner, metrics)
         if summary:
-            note(_summary(task, loaded, conditions, runner))
+            note(summary_text(task, loaded, conditions, runner))
     if (remark := scores.remark()) and (task.reading or scores.fails):
         note(remark)
     return scores.by_prompt() if per_prompt else scores.summary()
@@ -218,17 +215,6 @@ def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path, **op
     """Write JSON that EAP-IG's `Graph.from_json` loads. The `options` are those of `load_circuit`."""
     refuse_overwriting([path := resolved(path)], [path_of(circuit), (task := task_of(task)).path])
     eap_ig.write_json(*Loader(task, **options).one(circuit, keeps_scores=True), task.checkpoint.config.d_model, path)
-
-
-def _summary(task: Task, circuits: list[Circuit], conditions: Conditions, runner: Runner) -> str:
-    """Under one condition, which is resampling on test prompts if that was scored."""
-    scored = [(split, intervention) for split, intervention in conditions if task.splits[split]]
-    split, intervention = max(scored, key=lambda condition: (condition[0] == "test", condition[1] == "resample"))
-    table = evaluate(task, with_baselines(circuits[:MOST_SHOWN]), [(split, intervention)], runner).summary()
-    table = table.drop(columns=["intervention", "split"]).dropna(axis=1, how="all").round({"q": 1, "accuracy": 1})
-    title = f"On {split} prompts, under {intervention}"
-    title += f" (the first {MOST_SHOWN} of {len(circuits):,} circuits)" * (len(circuits) > MOST_SHOWN)
-    return f"{title}:\n{table.round(3).replace(-0.0, 0.0).to_string(index=False)}"
 
 
 def _levels(levels: Sequence[int]) -> list[int]:

@@ -110,7 +110,7 @@ class Columns:
     def require_sure(self, *roles: str) -> None:
         """Refuse to go on without one of these roles while a column that we do not know might play it."""
         missing = [role for role in roles if role not in self.used and role not in self.chosen]
-        unknown = [name for name in self._left if name not in _names(self.roles) and not REMARKS.fullmatch(name)]
+        unknown = [name for name in self.left if name not in _names(self.roles) and not REMARKS.fullmatch(name)]
         if missing and unknown:
             raise RecgapError(
                 f"there is no column for {_listed(missing)}, and recgap does not know {_listed(unknown)}; say which is "
@@ -120,10 +120,10 @@ class Columns:
 
     def __str__(self) -> str:
         read = (name if name == role else f"{name} as {role}" for role, name in self.used.items())
-        return f"read {', '.join(read)}; left {', '.join(self._left) or 'no column'}"
+        return f"read {', '.join(read)}; left {', '.join(self.left) or 'no column'}"
 
     @property
-    def _left(self) -> list[str]:
+    def left(self) -> list[str]:
         return [name for name in self.present if name not in self.used.values()]
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from recgap_core.circuits.baselines import empty, full
+from recgap_core.circuits.baselines import empty, full, with_baselines
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.errors import RecgapError
 from recgap_core.runs.runner import Runner
@@ -20,6 +20,7 @@ from recgap_core.scoring.tables import Results, prompt_table, prompt_texts, summ
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
 
+MOST_SHOWN = 5  # in a summary, where each size costs a run of a random circuit
 CONDITION = ["intervention", "split"]
 OTHER_COLUMNS = ["circuit", "size", *CONDITION, "prompt", "donor", "accuracy", "faithfulness", "text"]
 
@@ -95,6 +96,17 @@ def evaluate(
     results = obtain_scores(work, [*circuits, *_ends(task)], conditions, runner)
     results = [(job, _with_accuracy(job, values)) for job, values in results] if follows else results
     return Evaluation(task, circuits, results, [*METRICS, "accuracy", *added])
+
+
+def summary_text(task: Task, circuits: Sequence[Circuit], conditions: Conditions, runner: Runner) -> str:
+    """Under one condition, which is resampling on test prompts if that was scored."""
+    scored = [(split, intervention) for split, intervention in conditions if task.splits[split]]
+    split, intervention = max(scored, key=lambda condition: (condition[0] == "test", condition[1] == "resample"))
+    table = evaluate(task, with_baselines(circuits[:MOST_SHOWN]), [(split, intervention)], runner).summary()
+    table = table.drop(columns=["intervention", "split"]).dropna(axis=1, how="all").round({"q": 1, "accuracy": 1})
+    title = f"On {split} prompts, under {intervention}"
+    title += f" (the first {MOST_SHOWN} of {len(circuits):,} circuits)" * (len(circuits) > MOST_SHOWN)
+    return f"{title}:\n{table.round(3).replace(-0.0, 0.0).to_string(index=False)}"
 
 
 def _ends(task: Task) -> list[Circuit]:

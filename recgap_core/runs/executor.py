@@ -2,11 +2,12 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import islice
 
 lazy from distributed import Client, Future, KilledWorker, wait
 
@@ -14,6 +15,7 @@ from recgap_core.errors import RecgapError, reason
 
 CONNECT_SECONDS = 10
 POLL_SECONDS = 1
+WATCHED = 256  # units at once: each wait visits them all
 WORKER_WAIT_SECONDS = 60  # for a cluster that has no worker, unless $RECGAP_WORKER_WAIT says otherwise
 type Sent = tuple[object, Future]  # an alias, or the dataclass would import Dask
 
@@ -41,7 +43,7 @@ class Executor:
                 client.submit(partial(function, unit), self._sent[1], pure=False): i for i, unit in enumerate(units)
             }
             while waiting:
-                yield from ((waiting.pop(future), future.result()) for future in self._next_finished(list(waiting)))
+                yield from ((waiting.pop(future), future.result()) for future in self._next_finished(waiting))
         except (CancelledError, KilledWorker, OSError) as error:
             self.close()
             raise RecgapError(
@@ -63,7 +65,8 @@ class Executor:
         except (OSError, ValueError) as error:
             raise RecgapError(f"cannot reach the Dask scheduler {self.scheduler}: {reason(error)}") from error
 
-    def _next_finished(self, futures: list[Future]) -> set[Future]:
+    def _next_finished(self, waiting: Iterable[Future]) -> set[Future]:
+        futures = list(islice(waiting, WATCHED))
         patience, had_workers = float(os.environ.get("RECGAP_WORKER_WAIT") or WORKER_WAIT_SECONDS), time.monotonic()
         while True:
             with suppress(TimeoutError), self._client.as_current():

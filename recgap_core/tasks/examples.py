@@ -9,11 +9,11 @@ from functools import cached_property
 from typing import Any
 
 from recgap_core.columns import Rows
-from recgap_core.errors import BadRows, RecgapError, require_known
+from recgap_core.errors import BadRows, RecgapError
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import LanguageModel
 from recgap_core.stable import random_stream
-from recgap_core.tasks.task import SPLITS
+from recgap_core.tasks.prompt_file import SPLIT_NAMES
 
 MOST_CHARACTERS_A_TOKEN = 100  # a longer prompt is refused without being tokenized
 MOST_ANSWER_TOKENS = 1024  # in a row, beyond each answer's first: they all run as one sequence
@@ -61,8 +61,7 @@ class Reader:
                 continue
             split = None
             with bad.checking(number, "split"):
-                if "split" in row:
-                    require_known("split", split := str(self._items(row, "split")[0]).strip().lower(), SPLITS)
+                split = self._split(row) if "split" in row else None
             with bad.checking(number, "clean"):
                 example = Example(number, place, self._prompt(row, "clean"), split)
                 examples.append(self._completed(example, row, incomplete if split == "bank" else bad))
@@ -72,6 +71,11 @@ class Reader:
                 self._check_answers(example)
         good = (example for example in examples if example.row not in bad.rows)
         return [replace(example, is_complete=example.row not in incomplete.rows) for example in good]
+
+    def _split(self, row: Mapping[str, Any]) -> str:
+        if (name := str(self._items(row, "split")[0]).strip().lower()) not in SPLIT_NAMES:
+            raise RecgapError(f"unknown split {name!r}; use {', '.join(SPLIT_NAMES)}, or --columns split=none")
+        return SPLIT_NAMES[name]
 
     def _completed(self, example: Example, row: Mapping[str, Any], bad: BadRows) -> Example:
         with bad.checking(example.row, "corrupted"):
@@ -176,7 +180,7 @@ class Reader:
                 f"the answer {answer!r} would join the prompt as {word.strip() + answer!r}; "
                 f"write {' ' + answer!r} with its space, or ask for exact text"
             )
-        if re.search(r"\S\s+$", answer[-40:]) and not self.exact_text:
+        if re.search(r"\S +$", answer[-40:]) and not self.exact_text:
             raise RecgapError(f"the answer {answer!r} ends in a space; remove it, or ask for exact text")
         # A SentencePiece tokenizer puts a space before any text, so the answer is first read where it stands.
         before, joined = self._encode(word), self._encode(word + answer)

@@ -3,8 +3,10 @@
 import io
 import json
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 lazy import pandas as pd
@@ -15,7 +17,9 @@ from recgap_core.files import as_text, read_limited
 from recgap_core.tasks.task import SPLITS
 
 MAX_BYTES = 20_000_000
-ANSWERS, ANSWER_IDS = ("correct", "incorrect"), ("correct_idx", "incorrect_idx")
+ANSWERS = ("correct", "incorrect")
+ANSWER_PAIRS = [ANSWERS, ("correct_idx", "incorrect_idx"), ("correct", "incorrect_idx"), ("correct_idx", "incorrect")]
+SPLIT_NAMES = {name: name for name in SPLITS} | {"train": "bank"} | dict.fromkeys(["val", "valid", "dev"], "validation")
 LABEL, YEAR = "label", "the year to exceed"  # a column that has no fixed role, and its role in a Greater-Than file
 
 
@@ -44,15 +48,14 @@ def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen, bad: BadRows) -> 
 
 
 def _columns(rows: Rows, chosen: Chosen) -> Columns:
-    """Answers come as text or as ids: whichever the user named, and else the more complete, or the text."""
-    for side in zip(ANSWERS, ANSWER_IDS, strict=True):
-        if any(chosen.get(role, "") is None for role in side):
-            chosen = dict.fromkeys(side) | dict(chosen)
+    """Answers come as text or as ids: whichever the user named, and else the more complete pair, or the text."""
+    chosen = {f"{role}_idx": None for role in ANSWERS if chosen.get(role, "") is None} | dict(chosen)
     columns = Columns.of(rows, PROMPT_ROLES, chosen)
     if "clean" not in columns.used:
         raise RecgapError(f"none of the columns {', '.join(columns.present)} is 'clean'; use --columns clean=NAME")
     right, wrong = max(
-        (ANSWERS, ANSWER_IDS), key=lambda roles: (any(map(chosen.get, roles)), len(columns.used.keys() & roles))
+        ANSWER_PAIRS,
+        key=lambda pair: (sum(bool(chosen.get(role)) for role in pair), len(columns.used.keys() & pair)),
     )
     answers = () if chosen.get(right, "") is None else (right, wrong)
     used = {role: name for role, name in columns.used.items() if role in answers or "correct" not in role}
@@ -61,12 +64,21 @@ def _columns(rows: Rows, chosen: Chosen) -> Columns:
     if wrong in used and right not in used:
         raise RecgapError(
             f"there is a column for {wrong!r} alone, among {', '.join(columns.present)}; name the right answers' with "
-            f"--columns {right}=NAME, or use no answers with --columns correct=none"
+            f"--columns {wrong.removeprefix('in')}=NAME, or use no answers with --columns correct=none"
         )
-    names_splits = any(all(str(row.get(name)).lower() in SPLITS for row in rows.values()) for name in columns.present)
     expected = () if YEAR in used else answers if right in used else answers[:1]
-    (columns := replace(columns, used=used)).require_sure("corrupted", *expected, *["split"] * names_splits)
+    (columns := replace(columns, used=used)).require_sure(*_likely_roles(rows, columns), *expected)
     return columns
+
+
+def _likely_roles(rows: Rows, columns: Columns) -> Iterator[str]:
+    """Those that a column which was left might play, by the look of its cells."""
+    length = fmean(len(str(row.get(columns.used["clean"]))) for row in rows.values())
+    left = [[str(row.get(name, "")) for row in rows.values()] for name in columns.left]
+    if any(1 / 2 <= fmean(map(len, filter(None, cells))) / length <= 2 for cells in left):
+        yield "corrupted"
+    if any(all(cell.lower() in SPLIT_NAMES for cell in cells) for cells in left):
+        yield "split"
 
 
 def _role_of_labels(rows: Rows, clean: str) -> str:

@@ -106,6 +106,14 @@ def test_a_stored_job_imports_neither_torch_nor_dask(tiny_gpt2, prompt_rows):
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_edge_sp_runs_on_long_answers_in_each_unit(tiny_gpt2, prompt_rows, capsys):
+    pd.DataFrame(prompt_rows).assign(incorrect=" Buenos Aires").to_csv("prompts.csv", index=False)
+    options = ["--method", "edge-sp", "--objective", "pd", "--steps", "3", "--size", "3", "--out", "a.json"]
+    for unit in ("node", "edge"):
+        assert main(["discover", "--model", str(tiny_gpt2), "--prompts", "prompts.csv", "--unit", unit, *options]) == 0
+        assert f"a.json: 3 {unit}s" in capsys.readouterr().out
+
+
 def test_bfloat16_is_close_and_has_keys_of_its_own(tiny_gpt2, prompt_rows):
     pd.DataFrame(prompt_rows).to_csv("prompts.csv", index=False)
     own = ["--model", str(tiny_gpt2), "--prompts", "prompts.csv", "--store", "store"]

@@ -10,10 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recgap_core as recgap
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.discovery.acdc import acdc
 from recgap_core.discovery.attribution import eap
 from recgap_core.discovery.problem import Problem
 from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
 from recgap_core.scoring.jobs import list_jobs
+from recgap_core.scoring.metrics import LD
 from recgap_core.scoring.scorer import Scorer
 from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import Task
@@ -90,6 +93,18 @@ def test_eap_is_the_gradient_of_the_hooked_models_score(seed, n_right, objective
         )
     expected = torch.autograd.grad(total / len(candidates), list(gates.values()))
     np.testing.assert_allclose(eap(Problem(model, [prompts], "edge", 2, 0, objective)).scores, expected, atol=1e-9)
+
+
+@settings(max_examples=5)
+@given(seeds, st.integers(1, 2))
+def test_acdc_measures_what_scoring_does(seed, n_right):
+    """Under a huge threshold, each node goes in turn, from the last."""
+    task, _ = random_task(seed, n_right)
+    nodes = task.graph.components("node")
+    effects = acdc(Problem(task.checkpoint.load(), task.splits["test"], "node", 1, 0, "ld"), 1e9, np.inf, False).scores
+    circuits = [Circuit.of("", "tiny", task.graph, nodes[:n], "node") for n in range(len(nodes) + 1)]
+    ld = Scorer(task)(*list_jobs(task, [("test", "resample")]), circuits)[:, LD].mean(axis=1)
+    np.testing.assert_allclose(effects, np.diff(ld), atol=1e-8)
 
 
 @pytest.mark.parametrize("family", ["gpt2", "pythia"])

@@ -81,7 +81,7 @@ def test_exact_text_accepts_a_word_piece(load):
         ("clean,correct,incorrect\nto, Mary , John\n", "row 2: the answer ' Mary ' ends in a space"),
         (f"clean,correct,incorrect\nto,{' a' * 24}, John\n", "row 2: .*would read 25 tokens, and the limit is 24"),
         ('clean,correct,incorrect\nin 17,"[33, 34]",[32]\n', "row 2: .*could be token ids or text"),
-        ("clean,split\na,train\n", "row 2: unknown split 'train'"),
+        ("clean,split\na,held out\n", "row 2: unknown split 'held out'.*split=none"),
         ("clean,split\na,validation\na,test\n", "row 3: this test prompt is in validation too"),
         ("clean,split\na,test\nb c,test\nd e,test\n", "row 2: no other prompt has 2 tokens"),
         ("clean\n" + " a" * 30, "row 2: .*at most 24"),

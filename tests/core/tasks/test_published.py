@@ -62,6 +62,16 @@ def test_lists_of_ids_give_the_task_that_their_text_does(tiny_gpt2):
     )
 
 
+def test_short_columns_other_names_of_splits_and_ids_on_one_side_need_no_option(tiny_gpt2):
+    splits, names = ["bank"] * 3 + ["validation", "test"] * 2, {"bank": "train", "validation": "dev"}
+    clean = TABLE.drop(columns="corrupted").assign(split=splits)
+    published = clean.drop(columns="incorrect").replace({"split": names}).assign(subject="Carl", probability=0.25)
+    published["wrong_id"] = [ids(name)[0] for name in clean["incorrect"]]
+    assert contents(recgap.task_from_prompts(tiny_gpt2, published)) == contents(
+        recgap.task_from_prompts(tiny_gpt2, clean)
+    )
+
+
 @pytest.fixture
 def faulty(tiny_gpt2, tmp_path, monkeypatch):
     """Rows 3, 4, 5 and 8 have donors of another length; row 4 also lacks a space, and row 9 has a cell too many."""
