@@ -60,10 +60,10 @@ def verify(
         chosen = stream.permutation(len(circuits))[:n_circuits]
         sample = [circuits[index] for index in chosen]
         fresh = score(job, sample)
-        error, allowed = _score_error(stored[chosen], fresh), TOLERANCE
+        error, allowed = score_error(stored[chosen], fresh), TOLERANCE
         if error > allowed:  # an ablated model can amplify rounding; float64 shows by how much
             precise = Scorer(replace(task, checkpoint=task.checkpoint.in_dtype("float64")), runner.device)
-            allowed += ROUNDING_MARGIN * _score_error(precise(job, sample), fresh)
+            allowed += ROUNDING_MARGIN * score_error(precise(job, sample), fresh)
         changed = abs(fresh - stored[chosen])[:, Q].sum() * job.prompts.n_scored
         flips = round(float(changed)) if intervention == "resample" else 0
         names = ", ".join(circuit.name for circuit in sample)
@@ -105,5 +105,5 @@ def verify_restoration(task: Task, case: Case, level: int, runner: Runner) -> fl
     return float(error)
 
 
-def _score_error(values: Values, fresh: Values) -> float:
+def score_error(values: Values, fresh: Values) -> float:
     return float(np.delete(abs(values - fresh) / np.maximum(1, abs(fresh)), Q, axis=1).max())

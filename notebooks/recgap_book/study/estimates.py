@@ -73,11 +73,11 @@ def mean_of(
 
 
 def clustered(values: ByPair, groups: Shaped[np.ndarray, " pair"], further_variance: float = 0) -> Interval:
-    """For the mean of values that cannot be negative. They are skewed, so the interval is on a log scale."""
+    """For the mean of values from 0 to 100. They are skewed, so the interval is on a log scale."""
     _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     mean, weights = float(values.mean()), sizes / len(values)
     if len(sizes) < 2 or not mean:
-        return Interval(mean, 0, np.inf if len(sizes) < 2 else 0)
+        return Interval(mean, 0, 100)
     variance = (np.bincount(members, values - mean) ** 2 / (1 - weights)).sum() / len(values) ** 2 + further_variance
-    factor = np.exp(stdtrit(1 / np.square(weights).sum() - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance) / mean)
-    return Interval(mean, float(mean / factor), float(mean * factor))
+    margin = stdtrit(1 / np.square(weights).sum() - 1, (1 + CONFIDENCE) / 2) * np.sqrt(variance) / mean
+    return Interval(mean, *np.exp(np.minimum(np.log(mean) + margin * np.array([-1, 1]), np.log(100))).tolist())

@@ -41,6 +41,11 @@ class Ledger:
                 row[: own.shape[1]] = METRICS[metric].sign * own[list(METRICS).index(metric), : len(row)]
         return values
 
+    def first_means(self, pool: Pool, metric: str) -> pd.Series:
+        """By name, at the first look under resampling."""
+        values = self.blocks(pool.circuits, metric, "resample", self.subject.looks[0])
+        return pd.Series(values.mean(axis=1), [circuit.name for circuit in pool.circuits])
+
     def differences(self, pairs: Sequence[Pair], metric: str, intervention: str, n_prompts: int) -> Differences:
         sides = ([pair[side] for pair in pairs] for side in (0, 1))
         return np.subtract(*(self.blocks(circuits, metric, intervention, n_prompts) for circuits in sides))

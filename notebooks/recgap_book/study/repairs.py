@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import batched
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from recgap_book.grouped import Interval, grouped_lead
 from recgap_book.study.ledger import Ledger
 from recgap_book.study.plan import FIXED_CONTEXT, SCHEDULES
 from recgap_core.circuits.circuit import Circuit
@@ -21,6 +23,16 @@ from recgap_core.stable import digest, random_stream
 
 LIKE_MARGIN = 2  # the most by which a couple's margins in KL differ, as a factor
 CASES_TOGETHER = 4
+FIXED, PAPERS_SEARCH, LONGER_SEARCH = "Fixed context", "Search, version 1", "Search, version 2"
+
+
+class Lead(NamedTuple):
+    repaired: float  # in percent of the misranked pairs
+    broken: float  # and of the right ones
+    points: Interval
+
+    def __str__(self) -> str:
+        return f"repairs {self.repaired:.0f}% and breaks {self.broken:.0f}%, a lead of {self.points} points"
 
 
 def couples_of(ledger: Ledger) -> list[Case]:
@@ -78,12 +90,15 @@ def in_fixed_context(case: Case) -> Case:
 
 
 def flips(ledger: Ledger, runner: Runner) -> pd.DataFrame:
-    """A row for each case and way of restoring: whether KL then prefers the other circuit."""
-    cases, rows = couples_of(ledger), []
-    for index, (found, details) in enumerate(runner.map(Searches(ledger.subject.task, runner.device), cases)):
-        flipped = {"Fixed context": details["fixed_gap"] < 0}
-        for version, (levels, attempts) in SCHEDULES.items():
-            within = np.isin(found["level"], levels) & (found["attempts"] <= attempts)
-            flipped[f"Search, version {version}"] = bool(found["confirmed"][within].any())
-        rows += [(ledger.subject.name, index // 2, ("misranked", "right")[index % 2], *way) for way in flipped.items()]
-    return pd.DataFrame(rows, columns=["task", "couple", "state", "way", "flipped"])
+    """A row for each case, the misranked and the right in turn: whether each way of restoring flips KL's choice."""
+    rows = []
+    for found, details in runner.map(Searches(ledger.subject.task, runner.device), couples_of(ledger)):
+        within = (np.isin(found["level"], at) & (found["attempts"] <= n) for at, n in SCHEDULES.values())
+        rows.append([details["fixed_gap"] < 0, *(found["confirmed"][each].any() for each in within)])
+    return pd.DataFrame(rows, columns=[FIXED, PAPERS_SEARCH, LONGER_SEARCH], dtype=bool)
+
+
+def lead_of(flipped: pd.Series) -> Lead:
+    """From a column of `flips`. No two couples share a circuit or a search's contexts."""
+    repaired, broken = flipped.to_numpy().reshape(-1, 2).T
+    return Lead(100 * repaired.mean(), 100 * broken.mean(), grouped_lead(repaired, broken, np.arange(len(broken))))

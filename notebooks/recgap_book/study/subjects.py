@@ -4,20 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from pathlib import PurePath
 
 import numpy as np
 
-from recgap_book.panel import label
+from recgap_book.panel import ON, label
 from recgap_book.settings import Settings
-from recgap_book.study.plan import QUICK, Plan
+from recgap_book.study.plan import PYTHIA, QUICK, SMOL, Plan
 from recgap_core.errors import RecgapError
 from recgap_core.stable import random_stream
 from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.prompts import Prompts
 from recgap_core.tasks.task import Task
 
-NAMES = {"ioi-mixed": "Mixed IOI", "ioi-flipped": "Flipped IOI", "gpt2": "GPT-2", "pythia-160m": "Pythia-160m"}
+MODELS = {"gpt2": "GPT-2", PYTHIA: "Pythia-160m", SMOL: "SmolLM2-135M"}
 FEWEST_BLOCKS = 10
 
 
@@ -51,9 +50,8 @@ class Subject:
 
     @cached_property
     def name(self) -> str:
-        task, model = self.task.name, PurePath(self.task.checkpoint.name).name
-        own = NAMES.get(task, label(task))
-        return own if self.task.is_replica else f"{own}, {NAMES.get(model, model.removesuffix('-Instruct'))}"
+        model = MODELS.get(self.task.checkpoint.name)
+        return label(self.task.name) + f"{ON}{model}" * bool(model and ON not in self.task.name)
 
     @property
     def looks(self) -> list[int]:
