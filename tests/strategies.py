@@ -91,8 +91,8 @@ def scenes(draw, placed=False):
     tokens, donors = torch.tensor(rng.integers(13, size=(2, rng.integers(1, 5), length + sum(branches))))
     prefix = rng.integers(length + 1)
     tokens[:, :prefix] = tokens[0, :prefix].clone()
-    if draw(st.booleans()):
-        donors[:, :prefix] = tokens[0, :prefix]
+    idle = rng.choice([0, prefix, rng.integers(length + 1), length - 1])
+    donors[:, :idle] = tokens[:, :idle]
     bank = [torch.tensor(rng.integers(13, size=(2, size))) for size in (max(1, length - 2), length + rng.integers(2))]
     density, unit = rng.choice([0.1, 0.3, 0.6, 0.95]), draw(st.sampled_from(["edge", "edge", "head", "node"]))
     if placed:
@@ -106,7 +106,15 @@ def scenes(draw, placed=False):
     circuits.append(replace(circuits[2], spared=base).restoring(name for name in graph.receivers if rng.random() < 0.7))
     if placed:
         circuits += [~base, replace(random_circuit(graph, rng, density), spared=base).restoring(graph.receivers[::2])]
-    return Scene(model, tokens, donors, bank, int(rng.integers(1, length + 1)) + sum(branches), circuits, branches)
+    return Scene(
+        model,
+        tokens,
+        donors,
+        bank,
+        int(rng.choice([1, rng.integers(1, length + 1)])) + sum(branches),
+        circuits,
+        branches,
+    )
 
 
 def read_circuit(path, model, graph, size=None, ranking=None, columns=None):

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from recgap_core.circuits.graph import Graph
-from recgap_core.models.model import Model
+from recgap_core.models.model import Model, Past
+
+PREFIX_FROM_WORK = 2**25  # in tokens times d_model²; a smaller saving is lost to reading the weights once more
 
 
 @dataclass(frozen=True)
@@ -39,22 +41,61 @@ class Context:
         index = torch.as_tensor(rows, device=self.streams[0].device)
         return Context([each[:, index] for each in self.streams], [each[:, :, index] for each in self.outputs], False)
 
+    def past(self, model: Model) -> list[Past]:
+        """Each layer's keys and values."""
+        heads = (sublayer for sublayer in Graph.of(model.config).sublayers if sublayer.is_attention)
+        return [model.project_all(sublayer.layer, self.streams[sublayer.stage])[1:] for sublayer in heads]
+
 
 @torch.no_grad()
 def record(model: Model, tokens: Int[Tensor, "prompt pos"]) -> Context:
     """The context for resampling: the donors' own run."""
-    return context_of(model, model.embed(tokens))
+    prefix, rest = _run_prefix(model, tokens, n_scored=1)
+    return context_of(model, rest, prefix=prefix)
 
 
-def context_of(model: Model, embedded: Float[Tensor, "prompt pos d_model"], given: Sequence[Tensor] = ()) -> Context:
-    """A run, or the streams that the `given` outputs add up to."""
+@torch.no_grad()
+def last_stream(
+    model: Model, tokens: Int[Tensor, "prompt pos"], n_scored: int
+) -> Float[Tensor, "prompt scored d_model"]:
+    """What the intact model's logits read."""
+    prefix, rest = _run_prefix(model, tokens, n_scored)
+    return model.forward(rest, past=prefix.past(model) if prefix else (), n_scored=n_scored)
+
+
+def _run_prefix(
+    model: Model, tokens: Int[Tensor, "prompt pos"], n_scored: int
+) -> tuple[Context | None, Float[Tensor, "prompt rest d_model"]]:
+    """One run of the positions that all prompts share, if that pays, and the embeddings of the others."""
+    embedded, config = model.embed(tokens), model.config
+    shared = leading(tokens[:, :-n_scored] == tokens[0, :-n_scored]) if config.causal and tokens.is_cpu else 0
+    if (len(tokens) - 1) * shared * config.d_model**2 < PREFIX_FROM_WORK:
+        return None, embedded
+    return context_of(model, embedded[:1, :shared]), embedded[:, shared:]
+
+
+def leading(holds: Bool[Tensor, "prompt pos ..."]) -> int:
+    """For how many positions from the first it holds throughout."""
+    return int(holds.transpose(0, 1).flatten(1).all(dim=1).cumprod(dim=0).sum())
+
+
+def context_of(
+    model: Model,
+    embedded: Float[Tensor, "prompt pos d_model"],
+    given: Sequence[Tensor] = (),
+    prefix: Context | None = None,
+) -> Context:
+    """A run, which may go on from a `prefix`, or else the streams that the `given` outputs add up to."""
+    start = prefix.streams[0].shape[1] if prefix else 0
+    length, width = start + embedded.shape[1], max(model.W_O.shape[1:3].numel(), model.config.d_model)
     # One large block goes back to the system when freed. Many smaller ones would stay behind as holes in the heap.
-    width = max(model.W_O.shape[1:3].numel(), model.config.d_model)
-    free_rows = iter(model.W_E.new_empty(2 * Graph.of(model.config).n_stages + 1, embedded.shape[:2].numel() * width))
-    streams, outputs = [], list[Tensor]()
+    free_rows = iter(model.W_E.new_empty(2 * Graph.of(model.config).n_stages + 1, len(embedded) * length * width))
+    streams, outputs = list[Tensor](), list[Tensor]()
 
     def copied(tensor: Tensor) -> Tensor:
-        return next(free_rows)[: tensor.numel()].view(tensor.shape).copy_(tensor)
+        shape = torch.Size([*tensor.shape[:-2], length, tensor.shape[-1]])
+        (copy := next(free_rows)[: shape.numel()].view(shape))[..., start:, :] = tensor
+        return copy
 
     def keep(stream: Tensor, ports: Tensor, own: Tensor) -> Tensor:
         output = given[len(outputs)] if given else own
@@ -62,8 +103,10 @@ def context_of(model: Model, embedded: Float[Tensor, "prompt pos d_model"], give
         outputs.append(copied(output))
         return output
 
-    last = model.forward(embedded, keep)
-    return Context([*streams, copied(last)], outputs, is_run=not given)
+    streams.append(copied(model.forward(embedded, keep, prefix.past(model) if prefix else ())))
+    for copy, shared in zip(streams + outputs, prefix.streams + prefix.outputs, strict=True) if prefix else ():
+        copy[..., :start, :] = shared
+    return Context(streams, outputs, is_run=not given)
 
 
 @torch.no_grad()

@@ -1,11 +1,14 @@
 """Executes a plan on batches of prompts.
 
 In a causal model the positions run in segments, each leaving its keys and values to the next: the prefix that all
-prompts share (once, not once a prompt), the rest of the unscored positions, and the scored ones.
+prompts share (once, not once a prompt), the rest of the unscored positions, and the scored ones. Under resampling,
+the positions before any prompt differs from its own donor are *idle*: no node has a delta there, so none runs.
 """
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -14,7 +17,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.circuits.graph import Graph
-from recgap_core.engine.context import Context
+from recgap_core.engine.context import Context, leading
 from recgap_core.engine.mixing import Reader
 from recgap_core.engine.placement import Placement
 from recgap_core.engine.plan import FIRST_UNDO_SLOT, INPUT_SLOT, SHIFT_SLOT, STREAM_SLOT, Plan, Step
@@ -35,17 +38,27 @@ class Inputs:
     intact: Context | None
     segments: list[slice]  # the last has the scored positions
     n_shared: int  # the first so many are the same in all prompts
+    n_idle: int = 0
 
     @classmethod
     def of(
         cls, model: Model, tokens: Int[Tensor, "prompt pos"], context: Context, intact: Context | None, scored_from: int
     ) -> Inputs:
         input_deltas = model.embed(tokens) - context.streams[0]
-        embeddings = [input_deltas, *(run.streams[0] for run in (context, intact) if run)]
-        shared = shared_prefix(*(rows[:, :scored_from] for rows in embeddings)) if scored_from else 0
-        prefix, rest = range(0, shared, SEGMENT_POSITIONS), range(shared, scored_from, SEGMENT_POSITIONS)
-        segments = [slice(*ends) for ends in pairwise([*prefix, *rest, scored_from, tokens.shape[1]])]
-        return cls(model, input_deltas, context, intact, segments, len(prefix))
+        shared = idle = 0
+        if scored_from:
+            deltas = input_deltas[:, :scored_from]
+            replaced, *restored = (run.streams[0][:, :scored_from] for run in (context, intact) if run)
+            shared = min(leading(rows == rows[0]) for rows in (deltas, replaced, *restored))
+            if context.is_run:
+                idle = min(map(leading, [deltas == 0, *(rows == replaced for rows in restored)]))
+        idle *= idle > shared  # or there is too little to gain
+        bounds = sorted({0, shared, idle, scored_from})
+        starts = [start for ends in pairwise(bounds) for start in range(*ends, SEGMENT_POSITIONS)]
+        segments = [slice(*ends) for ends in pairwise([*starts, scored_from, tokens.shape[1]])]
+        return cls(
+            model, input_deltas, context, intact, segments, bisect_left(starts, shared), bisect_left(starts, idle)
+        )
 
     @property
     def slot_floats(self) -> int:
@@ -56,16 +69,20 @@ def execute(
     inputs: Inputs, plan: Plan, placement: Placement | None, batch_size: int, n_workers: int
 ) -> Iterator[tuple[slice, Float[Tensor, "variant batch pos d_model"]]]:
     """Each batch of prompts, with what each variant of the logits reads in the last segment."""
-    model, segments = inputs.model, inputs.segments
+    model, segments, n_idle = inputs.model, inputs.segments, inputs.n_idle
+    intact = inputs.intact if plan.restores else None
     read_logits = Reader(model, plan, [placement.thinned(plan.logits, -1, segments[-1]) if placement else plan.logits])
     idle_memory = [zeros(plan.n_slots * batch_size * inputs.slot_floats, inputs.input_deltas) for _ in range(n_workers)]
     constants: dict[int, Tensor] = {}  # by segment
 
     def by_segment(steps: list[Step]) -> list[list[Stage]]:
+        early = partial(stages_of, model, plan, is_early=True)
         if placement:
-            return [stages_of(model, plan, placement.steps(steps, segment), is_early=True) for segment in segments]
-        early = stages_of(model, plan, steps, is_early=True) if len(segments) > 1 else []
-        return [early] * (len(segments) - 1) + [stages_of(model, plan, steps, is_early=False)]
+            placed = [placement.steps(steps, segment) for segment in segments]
+            return [early([step.idle() for step in own] if at < n_idle else own) for at, own in enumerate(placed)]
+        runs = [([step.idle() for step in steps] if n_idle else [], n_idle), (steps, len(segments) - 1 - n_idle)]
+        unscored = [stages for own, n_segments in runs if n_segments for stages in [early(own)] * n_segments]
+        return [*unscored, stages_of(model, plan, steps, is_early=False)]
 
     def run(stages: list[Stage], prompts: slice, segment: int, past: Pasts, memory: Tensor) -> Tensor:
         embedded, replaced = (
@@ -76,7 +93,7 @@ def execute(
         table[INPUT_SLOT], flat, stream = embedded, table.flatten(1), table[STREAM_SLOT]
         if segment in constants:
             table[plan.constant_slots] = constants[segment]
-        restoring = inputs.intact.select(prompts, segments[segment]) if inputs.intact and plan.restores else None
+        restoring = intact.select(prompts, segments[segment]) if intact and segment >= n_idle else None
         if restoring:
             _write_undo_slots(model, plan.undone, replaced, restoring, table[FIRST_UNDO_SLOT:])
         for layer, first_slot in plan.sum_slots.items():
@@ -130,12 +147,6 @@ def _write_undo_slots(
         node = nodes[source - 1]
         change = replaced.outputs[node.stage][node.head or 0] - intact.outputs[node.stage][node.head or 0]
         slot.copy_(change if node.head is None else model.write_heads(node.layer, node.head, change))
-
-
-def shared_prefix(*embeddings: Float[Tensor, "#prompt pos d_model"]) -> int:
-    """How many leading positions are the same in every row."""
-    same = torch.stack([(rows == rows[0]).all(dim=2).all(dim=0) for rows in embeddings]).all(dim=0)
-    return int(same.cumprod(dim=0).sum())
 
 
 def zeros(size: int, like: Tensor) -> Tensor:

@@ -32,7 +32,9 @@ class Reader:
                 mixer = Mixer(np.where(layers[rows] == layer, reads[rows], UNREAD), [len(rows)], model.W_E)
                 self.normed.append((layer, model.place(rows), model.place(sums), mixer))
             reads = np.where(layers < 0, reads, UNREAD)
-        self.mixer = Mixer(np.insert(reads, 0, STREAM_SLOT, axis=-1), self.sizes, model.W_E)
+        self.mixer = Mixer(
+            np.concatenate([np.full_like(reads[..., :1], STREAM_SLOT), reads], axis=-1), self.sizes, model.W_E
+        )
 
     def __call__(self, table: Float[Tensor, "slot flat"]) -> Iterator[Float[Tensor, "row flat"]]:
         if not self.normed:

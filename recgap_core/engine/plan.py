@@ -17,7 +17,7 @@ the heads' replacements, or for a restored receiver, of their intact outputs.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import chain, compress, count
 
@@ -48,6 +48,11 @@ class Step:
     @property
     def n_variants(self) -> int:
         return self.picks.shape[1]
+
+    def idle(self) -> Step:
+        """Where nothing has a delta, all variants' keys and values are the context's."""
+        ports = [np.full_like(reads[:1], UNREAD) for reads in self.ports]
+        return replace(self, ports=ports, picks=np.zeros_like(self.picks), n_early=0)
 
 
 @dataclass(frozen=True)

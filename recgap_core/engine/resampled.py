@@ -9,21 +9,20 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.circuits.graph import Graph, Sublayer
-from recgap_core.engine.context import Context, record
-from recgap_core.engine.execution import shared_prefix
+from recgap_core.engine.context import Context, leading, record
 from recgap_core.engine.head_norms import HeadNorm
-from recgap_core.models.model import Model
+from recgap_core.models.model import Model, Past
 
 
 @dataclass(frozen=True)
 class Resampled:
-    """Equally long prompts. No gate changes the prefix that they and their donors share, so it is cut off."""
+    """Equally long prompts. No gate changes the positions before any differs from its donor, so those are cut off."""
 
     model: Model
     graph: Graph
     context: Context
     input_delta: Float[Tensor, "prompt pos d_model"]
-    past: list[Float[Tensor, "2 head 1 prefix d_head"]]  # each layer's keys and values in the prefix
+    past: list[Past]  # each layer's keys and values at those positions
     n_scored: int
 
     @classmethod
@@ -33,10 +32,9 @@ class Resampled:
     ) -> Resampled:
         graph, context = Graph.of(model.config), record(model, donors)
         input_delta = model.embed(tokens) - context.streams[0]
-        unscored = torch.cat([tokens, donors])[:, : -n_scored if model.config.causal else 0, None]
-        start = shared_prefix(unscored)
-        first_heads = (node for node in graph.nodes if node.head == 0)
-        past = [model.project_all(node.layer, context.streams[node.stage][:1, :start])[1:] for node in first_heads]
+        start = leading((tokens == donors)[:, :-n_scored]) if model.config.causal else 0
+        rows = slice(1 if leading(tokens == tokens[0]) >= start else None)
+        past = context.select(rows, slice(start)).past(model)
         return cls(
             model, graph, context.select(slice(None), slice(start, None)), input_delta[:, start:], past, n_scored
         )

@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.engine.context import Context, record
+from recgap_core.engine.context import Context, last_stream, record
 from recgap_core.engine.execution import Inputs, execute
 from recgap_core.engine.placement import Placement
 from recgap_core.engine.plan import Plan, compile_plan
@@ -49,7 +49,7 @@ def run_circuits(
     results = model.W_E.new_empty(len(circuits), n_prompts, n_scored, model.config.d_model)
     full, alone, pooled = _sorted_out(circuits)
     if full:
-        results[full] = whole() if whole else model.forward(tokens, n_scored=n_scored)
+        results[full] = whole() if whole else last_stream(model, tokens, n_scored)
         progress(len(full) * n_prompts)
     if intact is None and any(circuit.restored for circuit in circuits):
         intact = record(model, tokens)

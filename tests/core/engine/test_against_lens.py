@@ -1,5 +1,7 @@
 """The loader and the engine together, against TransformerLens's own edge ablation."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -11,7 +13,7 @@ from transformers import AutoTokenizer
 
 from recgap_core.circuits.graph import Graph
 from recgap_core.models.pretrained import open_model
-from tests.strategies import Scene, random_circuit, seeds
+from tests.strategies import Scene, random_circuit, random_placed, seeds
 
 
 @pytest.fixture(scope="module")
@@ -30,17 +32,23 @@ def lens_node(name, position, reading):
     return Node(f"{port[0]}_input" if reading else "attn_head_out", position, layer=int(name[1]), head=int(name[-1]))
 
 
-@settings(max_examples=20)
-@given(seeds, st.sampled_from(["resample", "mean"]), st.sampled_from([0.3, 0.7]), st.sampled_from(["edge", "head"]))
+@settings(max_examples=30)
+@given(
+    seeds,
+    st.sampled_from(["resample", "mean"]),
+    st.sampled_from([0.3, 0.7]),
+    st.sampled_from(["edge", "head", "node", "placed"]),
+)
 def test_engine_matches_faithfulness(both, seed, intervention, density, unit):
     bridge, model = both
     rng = np.random.default_rng(seed)
     tokens, donors, bank = torch.tensor(rng.integers(50257, size=(5, 3))).split([1, 1, 3])
-    circuit = random_circuit(Graph.of(model.config), rng, density, unit)
+    graph = Graph.of(model.config)
+    circuit = random_placed(graph, rng, density, 3) if unit == "placed" else random_circuit(graph, rng, density, unit)
     edges = [
         (lens_node(source, position, False), lens_node(receiver, position, True))
-        for source, receiver in (edge.split("->") for edge in circuit.edges)
-        for position in range(3)
+        for source, receiver, *at in (re.split("->|@", edge) for edge in circuit.edges)
+        for position in map(int, at or range(3))
     ]
     probe = torch.tensor(rng.normal(size=50257), dtype=torch.float32) / 200
 

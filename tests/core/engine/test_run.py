@@ -8,11 +8,15 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 import recgap_core as recgap
-from recgap_core.engine import execution, mixing, run, stages, threads
+from recgap_core.circuits.baselines import full
+from recgap_core.circuits.circuit import Circuit
+from recgap_core.circuits.graph import Graph
+from recgap_core.engine import context, execution, mixing, run, stages, threads
 from recgap_core.engine.context import Context, record
 from recgap_core.engine.plan import compile_plan
 from recgap_core.models import kernels
-from tests.benchmarks.counting import operations
+from tests.benchmarks.counting import Counter, operations
+from tests.oracles import random_model
 from tests.strategies import interventions, scenes
 
 any_scenes = st.booleans().flatmap(scenes)
@@ -60,19 +64,20 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
         [(mixing, "DENSE_FROM_READS_PER_SLOT", 0), (mixing, "DENSE_FROM_DENSITY", 0)],
         [(mixing, "DENSE_FROM_READS_PER_SLOT", np.inf), (run, "DENSE_EDGES", 0)],
         [(threads, "TWO_WORKERS_FROM_WIDTH", 0), (run, "WORKER_ROWS", 1)],
-        [(stages, "tiles_whole_layers", lambda model: True)],
+        [(context, "PREFIX_FROM_WORK", 1), (stages, "tiles_whole_layers", lambda model: True)],
         [(kernels, "SHORT_KEYS", 0), (execution, "SEGMENT_POSITIONS", 2)],
     ],
-    ids=["no memory", "dense", "sparse", "two workers", "whole layers", "long prompts"],
+    ids=["no memory", "dense", "sparse", "two workers", "whole layers, recorded prefixes", "long prompts"],
 )
 @settings(max_examples=25)
 @given(any_scenes, interventions)
 def test_execution_strategy_changes_nothing(limits, scene, intervention):
-    expected = scene.logits(scene.circuits, intervention)
+    circuits = [*scene.circuits, full("tiny", scene.circuits[0].graph)]
+    expected = scene.logits(circuits, intervention)
     with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
         for limit in limits:
             patch.setattr(*limit)
-        assert_close(scene.logits(scene.circuits, intervention), expected)
+        assert_close(scene.logits(circuits, intervention), expected)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -106,11 +111,27 @@ def test_restoring_from_another_run_matches_the_hook_based_evaluator(scene, inte
 def test_the_hot_loop_reads_no_value_back(scene):
     """A tensor on the meta device has no values, so anything that would make a GPU's host wait fails there."""
     model, (n_prompts, length) = scene.view.to("meta"), scene.tokens.shape
-    context = record(model, scene.donors.to("meta"))
+    donated = record(model, scene.donors.to("meta"))
     plan = compile_plan(tuple(scene.circuits), resampling=True, norms_heads=model.output_gains is not None)
-    inputs = execution.Inputs(model, context.streams[0], context, context, [slice(0, length)], n_shared=0)
+    inputs = execution.Inputs(model, donated.streams[0], donated, donated, [slice(0, length)], n_shared=0)
     batches = list(execution.execute(inputs, plan, None, 1, 1))
     assert [tuple(streams.shape[:3]) for _, streams in batches] == [(len(plan.logits), 1, length)] * n_prompts
+
+
+def arithmetic(edges, n_same=0):
+    """Of a circuit on prompts of ten tokens, whose first `n_same` are their donors'."""
+    model, tokens = random_model(0), torch.arange(40).view(4, 10) % 13
+    circuit = Circuit.of("c", "tiny", Graph.of(model.config), edges)
+    donated = record(model, (tokens + (torch.arange(10) >= n_same)) % 13)
+    with Counter() as counter:
+        run.run_circuits(model, [circuit], tokens, donated, 1, whole=lambda: donated.streams[-1][:, -1:])
+    return counter.flops
+
+
+def test_dead_and_idle_positions_and_trivial_circuits_are_skipped():
+    path = ["input->m0", "m0->a1.h0<v>", "a1.h0->logits"]
+    assert arithmetic(["input->m0@3", *path[1:]]) < arithmetic(path) / 2 > arithmetic(path, n_same=8)
+    assert arithmetic([]) == arithmetic(Graph.of(random_model(0).config).edges) == 0
 
 
 def test_an_ioi_circuit_takes_few_operations_on_an_accelerator():
