@@ -20,4 +20,5 @@ sphinx:
       navbar_persistent: []  # the sidebar has the search box
     myst_heading_anchors: 3
     nb_ipywidgets_js: {}  # a first download's hidden progress bars would pull in scripts from other hosts
+    nb_merge_streams: true
     nb_render_markdown_format: myst

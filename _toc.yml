@@ -26,6 +26,7 @@ parts:
     chapters:
       - file: book/manual/running
       - file: book/manual/scoring
+      - file: book/manual/prompts
       - file: book/manual/auditing
       - file: notebooks/audit
       - file: book/manual/discovering

@@ -59,10 +59,10 @@ def runs_of(task: Task, method: str, profile: Profile, **changes: Any) -> list[R
     budget = budget | ({} if profile.thorough else TOKEN_BUDGETS[method])
     available = min(profile.n_prompts, sum(map(len, task.splits["discovery"])) or 1)  # `Run.of` explains none
     budget["n_prompts"] = min(budget.get("n_prompts", METHODS[method].defaults["n_prompts"]), available)
-    budget |= {**profile.budgets.get(method, {}), **changes}
+    budget |= {"size": size_of(task, profile), **profile.budgets.get(method, {}), **changes}
     is_slow = method == "acdc" and is_large(task) and unit_of(task) == "edge"
     seeds = range(profile.n_slow_seeds if is_slow else profile.n_seeds)
-    return [Run.of(task, method, **{"size": size_of(task, profile), "seed": seed} | budget) for seed in seeds]
+    return [Run.of(task, method, seed=seed, **budget) for seed in seeds]
 
 
 def discoveries(task: Task, settings: Settings, methods: Sequence[str] = PAPER_METHODS) -> list[Discovery]:

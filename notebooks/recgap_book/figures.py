@@ -15,6 +15,7 @@ from recgap_core.drawing.picture import Picture
 PANEL_INCHES = 3.4
 # Inline, since JupyterLab does not have the book's style sheet.
 ROW = "display: flex; flex-wrap: wrap; gap: 0.4rem; margin-bottom: 0.4rem; align-items: flex-start"
+ITEM = "flex: 1 1 18rem; min-width: 0; max-width: max-content"
 
 
 def panels(n: int = 1, height: float = 2.6, sharey: bool = True) -> list[Axes]:
@@ -34,11 +35,15 @@ def figure(drawn: Iterable[Axes | Picture], alt: str, caption: str = "", legend:
             keys.update(zip(names, handles, strict=True))
             each = Picture(cast(Figure, each.figure), ": ".join(filter(None, [each.get_title(), alt])))
         pictures.append(each)
-    page = f'<div style="{ROW}">{"".join(picture._repr_html_() for picture in pictures)}</div>'
+    page = _row(pictures)
     if legend and keys:
         canvas = Figure(figsize=(PANEL_INCHES, 0.1 + 0.2 * math.ceil(len(keys) / 2)))
         canvas.legend(keys.values(), keys, loc="center", ncols=2, columnspacing=1, handletextpad=0.4)
-        page += f'<div style="{ROW}">{Picture(canvas, f"Legend: {'; '.join(keys)}")._repr_html_()}</div>'
-    return HTML(
-        f'<figure class="recgap-figure">{page}{f"<figcaption>{escape(caption)}</figcaption>" * bool(caption)}</figure>'
-    )
+        page += _row([Picture(canvas, f"Legend: {'; '.join(keys)}")])
+    page += f"<figcaption>{escape(caption)}</figcaption>" * bool(caption)
+    return HTML(f'<figure class="recgap-figure">{page}</figure>')
+
+
+def _row(pictures: Iterable[Picture]) -> str:
+    items = "".join(f'<div style="{ITEM}">{picture._repr_html_()}</div>' for picture in pictures)
+    return f'<div style="{ROW}">{items}</div>'

@@ -94,7 +94,7 @@ class Repair:
         line.axhline(0, color="black", linewidth=0.7)
         line.axvline(share, color=GREY, linestyle=":")
         line.plot(curve["gap"], color=BLUE, marker="o", markersize=4)
-        line.set(xlabel="receivers restored (%)", ylabel="above 0: prefers the worse circuit", xlim=(-4, 104))
+        line.set(xlabel="receivers restored (%)", ylabel="the worse circuit's lead", xlim=(-4, 104))
         line.set_title(f"The gap in {metric}")
         return figure([*grids, line], f"with no receiver restored and with {share}%", caption)
 

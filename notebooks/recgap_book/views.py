@@ -74,8 +74,8 @@ class View:
         draw_pool(axes, self.points, self.metric, self.misranked)
         n_pairs = len(self.pool) * (len(self.pool) - 1) // 2
         caption = (
-            f"{label(self.task.name)}, {label(self.source)}, {label(self.intervention).lower()}: {metric} misranks "
-            f"{len(self.misranked):,} of {n_pairs:,} pairs. Each dot is a circuit, and each line a misranked pair."
+            f"{label(self.task.name)}, {label(self.source)}, under {label(self.intervention).lower()}: {metric} "
+            f"misranks {len(self.misranked):,} of {n_pairs:,} pairs. Each dot is a circuit, and each line such a pair."
         )
         rows = self.misranked.head(LISTED_PAIRS)
         columns = {"Better": rows["better"], "Worse": rows["worse"], "Q lost": rows["delta_q"]}

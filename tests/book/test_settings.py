@@ -1,5 +1,7 @@
+import re
 from contextlib import nullcontext
 
+import pandas as pd
 import papermill
 import pytest
 
@@ -48,9 +50,17 @@ def test_unknown_value_lists_the_valid_ones(change, cause):
         Settings.of(DEFAULTS | change)
 
 
-def test_papermill_fails_on_a_misspelt_parameter(tmp_path):
-    with pytest.raises(papermill.PapermillExecutionError, match="unknown parameter 'task'; valid: tasks, profile"):
-        papermill.execute_notebook(DATA / "notebooks/controlled_edits.ipynb", tmp_path / "out.ipynb", {"task": "ioi"})
+@pytest.mark.parametrize(
+    ("name", "parameters", "message"),
+    [
+        ("controlled_edits", {"task": "ioi"}, "unknown parameter 'task'; valid: tasks, profile"),
+        ("audit", {"circuits": "reference", "task": "interpbench-93-replica", "levels": [0.8]}, "whole percentages"),
+    ],
+)
+def test_a_mistake_gets_its_message_and_no_traceback(name, parameters, message, tmp_path):
+    with pytest.raises(papermill.PapermillExecutionError, match=message) as caught:
+        papermill.execute_notebook(DATA / f"notebooks/{name}.ipynb", tmp_path / "out.ipynb", parameters, cwd=tmp_path)
+    assert len(caught.value.traceback) == 1
 
 
 def test_shipped_store_has_every_result_of_the_default_book(tmp_path, monkeypatch):
@@ -101,7 +111,11 @@ def test_later_sections_run_on_one_task_that_has_no_case(name, tmp_path):
         DATA / f"notebooks/{name}.ipynb", tmp_path / "out.ipynb", parameters, cwd=tmp_path
     )
     expected = {"discovery": "InterpBench 93 (replica)", "restoration": "No repair", "context": "have no case"}
-    assert expected[name] in str([cell.get("outputs") for cell in notebook.cells])
+    outputs = str([cell.get("outputs") for cell in notebook.cells])
+    assert expected[name] in outputs and not re.search(r"<tbody>(\\n| )*</tbody>", outputs)
+    assert ("<img" in outputs) == (name == "discovery")  # no plot is blank
+    if name == "discovery":
+        assert set(pd.read_csv(*tmp_path.glob("tables/*/table-21.csv"))["metric"]) == {"kl", "ld", "pd"}
 
 
 @pytest.mark.parametrize(
