@@ -50,6 +50,7 @@ class Reader:
     bos: TokenIds
     exact_text: bool
     needs_donors: bool
+    has_labels: bool  # they name whole words, and are saved without the space before
     given_as_ids: set[str] = field(default_factory=set)  # the roles that were
     _known_answers: dict[tuple[str, str], TokenIds] = field(default_factory=dict)
 
@@ -176,6 +177,8 @@ class Reader:
         if (word, answer) in self._known_answers:
             return self._known_answers[word, answer]
         if _ends_a_word(word) and answer[:1].isalnum() and not self.exact_text:
+            if self.has_labels:
+                return self._answer(word, f" {answer}")
             raise RecgapError(
                 f"the answer {answer!r} would join the prompt as {word.strip() + answer!r}; "
                 f"write {' ' + answer!r} with its space, or ask for exact text"

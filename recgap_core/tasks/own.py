@@ -17,7 +17,7 @@ from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import open_model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.examples import NO_DONORS, Example, Reader, TokenIds
-from recgap_core.tasks.prompt_file import read_prompts
+from recgap_core.tasks.prompt_file import LABEL, read_prompts
 from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import N_DONORS, SPLITS, Task
 lazy from recgap_core.tasks.foreign_ids import refuse_foreign_ids
@@ -57,12 +57,13 @@ def task_from_prompts(
     if (first := opened.bos() if bos else ()) is None:
         raise RecgapError(f"the model {opened.checkpoint.name!r} has no BOS token; ask for none (--no-bos)")
     with about(name):
-        reader, draws_donors = Reader(opened, first, exact_text, donors), "corrupted" not in read.used
-        draws_wrong = sum("correct" in role for role in read.used) == 1
+        reader = Reader(opened, first, exact_text, donors, has_labels=read.used.get("correct") == LABEL)
+        draws_donors, draws_wrong = "corrupted" not in read.used, sum("correct" in role for role in read.used) == 1
         splits = _split(examples := reader.examples(rows, draws_wrong, bad), donors, draws_donors, bad)
         _refuse_or_list(bad, len(rows.keys() | bad.rows), drop_bad_rows, path)
         if len({example.tokens for example in examples}) < len(DEALT_SPLITS) and "split" not in read.used:
-            raise RecgapError("validation, test and bank need three distinct prompts; add some, or a column 'split'")
+            advice = f"add some, or a column 'split'\n{bad}".strip()
+            raise RecgapError(f"validation, test and bank need three distinct prompts; {advice}")
         if reader.given_as_ids and not exact_text:
             refuse_foreign_ids(opened, examples, reader.given_as_ids)
     drawn = " and ".join(["donors"] * (donors and draws_donors) + ["wrong answers"] * draws_wrong)

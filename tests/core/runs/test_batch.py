@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import cloudpickle
 import numpy as np
@@ -79,7 +80,8 @@ def test_twenty_kills_lose_only_the_work_in_flight(undisturbed, tmp_path):
     rng, finished = np.random.default_rng(0), {}
 
     def written():
-        return {(entry.path, entry.inode()) for folder, _, _ in os.walk(tmp_path) for entry in os.scandir(folder)}
+        with suppress(FileNotFoundError):  # the writer has just removed a scratch folder, which is a change too
+            return {(entry.path, entry.inode()) for folder, _, _ in os.walk(tmp_path) for entry in os.scandir(folder)}
 
     for _ in range(20):
         before, process = written(), start(work, tmp_path)

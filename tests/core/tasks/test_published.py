@@ -29,10 +29,10 @@ def answers(task):
 
 
 def test_labels_that_are_words_are_right_and_the_other_labels_wrong(tiny_gpt2, capsys):
-    table = TABLE[["clean", "corrupted"]].assign(label=[" good", " bad", " Ljubljana"] * 2 + [" bad"], split="test")
-    labels = set(table["label"])
+    table = TABLE[["clean", "corrupted"]].assign(label=["good", "bad", "Ljubljana"] * 2 + [" bad"], split="test")
+    labels = [f" {label.strip()}" for label in table["label"]]
     assert answers(recgap.task_from_prompts(tiny_gpt2, table)) == {
-        row: [{label}, labels - {label}] for row, label in enumerate(table["label"])
+        row: [{label}, set(labels) - {label}] for row, label in enumerate(labels)
     }
     assert "with drawn wrong answers; read clean, corrupted, split, label as correct" in capsys.readouterr().err
 
