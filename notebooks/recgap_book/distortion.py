@@ -22,23 +22,20 @@ def input_distances(
     intact: dict[int, Inputs] = {}
     intact_deltas = torch.empty(0)
 
-    def remember(receivers: slice, inputs: Inputs, deltas: Deltas) -> Inputs:
+    def remember(receivers: slice, inputs: Inputs, deltas: Deltas) -> None:
         nonlocal intact_deltas
         intact[receivers.start], intact_deltas = model.normalize(inputs), deltas
-        return inputs
 
     def distances_of(circuit: Circuit) -> Float[np.ndarray, " receiver"]:
         distances = np.full(len(graph.receivers), np.nan)
         restored = np.isin(np.arange(len(distances)), list(circuit.restored))[:, None]
         from_intact = model.W_E.new_tensor(restored & graph.legal & ~circuit.unrestored)
 
-        def measure(receivers: slice, inputs: Inputs, deltas: Deltas) -> Inputs:
-            inputs = inputs + torch.tensordot(from_intact[receivers], intact_deltas, dims=1)
+        def measure(receivers: slice, inputs: Inputs, deltas: Deltas) -> None:
             own, target = model.normalize(inputs).flatten(1), intact[receivers.start].flatten(1)
             distances[receivers] = ((own - target).norm(dim=1) / target.norm(dim=1)).cpu().numpy()
-            return inputs
 
-        forward_gated(model, tokens, context, model.W_E.new_tensor(circuit.kept), measure)
+        forward_gated(model, tokens, context, model.W_E.new_tensor(circuit.kept), measure, (from_intact, intact_deltas))
         return distances
 
     forward_gated(model, tokens, context, model.W_E.new_tensor(graph.legal), remember)

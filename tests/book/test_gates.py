@@ -9,6 +9,7 @@ from tests.strategies import scenes
 
 @given(scenes())
 def test_binary_gates_are_the_circuit(scene):
-    model, circuit = scene.model, scene.circuits[2]
+    model = scene.model.branched(scene.tokens.shape[1] - sum(scene.branches), scene.branches)
+    circuit = scene.circuits[2]
     stream = forward_gated(model, scene.tokens, record(model, scene.donors), torch.tensor(circuit.kept).double())
     assert_close(model.logits(stream[:, -scene.n_scored :]), scene.logits([circuit], "resample")[0])
