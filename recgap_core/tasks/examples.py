@@ -115,7 +115,8 @@ class Reader:
         """A cell's text, or the items of its list. A table saves a list as Python or NumPy prints it."""
         cell = row[role].tolist() if hasattr(row[role], "tolist") else row[role]
         is_prompt = role in ("clean", "corrupted")
-        if isinstance(cell, str) and not (is_prompt and self.exact_text):
+        is_numbering = isinstance(cell, str) and re.fullmatch(r"\s*\(\d+\)", cell)  # a choice, and no tuple
+        if isinstance(cell, str) and not (is_numbering or (is_prompt and self.exact_text)):
             if ids := re.fullmatch(r"\s*(?:tensor\(|array\()?[\[(]\s*(\d[\d,\s]*)[\])]\)?\s*", cell):
                 cell = list(map(int, re.findall(r"\d{1,10}", ids[1])))
             elif re.fullmatch(r"""\s*[\[(](['"].*['"]|\[\d[][\d,\s]*]),?[\])]\s*""", cell, re.DOTALL):

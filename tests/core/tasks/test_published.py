@@ -37,6 +37,11 @@ def test_labels_that_are_words_are_right_and_the_other_labels_wrong(tiny_gpt2, c
     assert "with drawn wrong answers; read clean, corrupted, split, label as correct" in capsys.readouterr().err
 
 
+def test_a_numbered_choice_is_text(tiny_gpt2):
+    task = recgap.task_from_prompts(tiny_gpt2, TABLE.assign(correct=" (1)", incorrect=" (2)", split="test"))
+    assert answers(task)[0] == [{" (1)"}, {" (2)"}]
+
+
 def test_at_most_nine_wrong_answers_are_drawn(tiny_gpt2):
     rows = [{"clean": f"a {n} is", "answer": f" {n}", "split": "test"} for n in range(30)]
     found = answers(recgap.task_from_prompts(tiny_gpt2, pd.DataFrame(rows)))
