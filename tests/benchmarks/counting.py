@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from recgap_core.engine.context import record
 from recgap_core.engine.run import run_circuits
 from recgap_core.models.devices import torch_threads
-from tests.benchmarks.measuring import with_prompts
+from tests.benchmarks.measuring import first_prompts
 
 
 class Counter(TorchDispatchMode):
@@ -25,15 +25,15 @@ class Counter(TorchDispatchMode):
         return result
 
 
-def flops(job, task, n_prompts):
-    """What `job(task)` executes on so many prompts. Counting is slow, so this extrapolates from a few."""
+def flops(job, task):
+    with torch_threads(1), Counter() as counter:
+        job(task)
+    return counter.flops
 
-    def count(n_few):
-        with torch_threads(1), Counter() as counter:
-            job(with_prompts(task, lambda prompts: prompts[:n_few]))
-        return counter.flops
 
-    two, four = count(2), count(4)
+def extrapolated_flops(job, task, n_prompts):
+    """From runs on a few prompts, since counting is slow."""
+    two, four = (flops(job, first_prompts(task, n_few)) for n_few in (2, 4))
     return two + (four - two) / 2 * (n_prompts - 2)
 
 

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from tests.benchmarks.measuring import parser_for, record, seconds_of
 MODEL, REPLICA = "distilbert/distilgpt2", "interpbench-45-replica"
 TEMPLATES = ["{} met {}, and {} waved at", "After {} called {}, {} wrote back to", "{} and {} left early, so {} rang"]
 N_PROMPTS = 30, 300  # not the 100 whose results are shipped
+STORED = "The same, stored"
 BIN = Path(sys.executable).parent
 OWN = ["--model", MODEL, "--prompts", "prompts.csv", "--store", "store"]
 OPEN_OWN = f"import recgap_core as r; task = r.task_from_prompts({MODEL!r}, 'prompts.csv'); "
@@ -38,7 +40,6 @@ def write_inputs(folder, n_prompts):
     task = recgap.task_from_prompts(MODEL, folder / "prompts.csv")
     for name, method in (("a", "eap"), ("b", "eap-ig")):
         recgap.discover(task, method, size=100, n_prompts=6, store=folder / "inputs").save(folder / f"{name}.json")
-    recgap.score([folder / "a.json", folder / "b.json"], task, store=folder / "inputs")
 
 
 def python(code):
@@ -58,13 +59,9 @@ def jobs(n_prompts):
     """The feature, its input, and the command for each interface that has it."""
     pair, own = ["a.json", "b.json"], f"{n_prompts} prompts"
     yield "Help", "none", {"Command line": [BIN / "recgap", "--help"]}
-    yield "Score two circuits", own, both(f"r.score({pair}, task, store='store')", "score", *pair)
-    stored = [BIN / "recgap", "score", *pair, *OWN, "--store", "inputs"]
-    yield (
-        "The same, stored",
-        own,
-        {"API": python(OPEN_OWN + f"r.score({pair}, task, store='inputs')"), "Command line": stored},
-    )
+    scoring = both(f"r.score({pair}, task, store='store')", "score", *pair)
+    yield "Score two circuits", own, scoring
+    yield STORED, own, scoring
     call = "r.discover(task, 'eap-ig', size=100, store='store').save('c.json')"
     yield "Discover by EAP-IG", own, both(call, "discover", "--method", "eap-ig", "--size", "100", "--out", "c.json")
     call = "r.export_eap_ig('a.json', task, 'c.json')"
@@ -87,7 +84,10 @@ def rows(jobs, sizes, features):
             write_inputs(Path(folder), n_prompts)
             for feature, size, commands in jobs(n_prompts):
                 for interface, command in commands.items() if not features or feature in features else ():
-                    seconds = seconds_of(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+                    run = partial(subprocess.run, command, cwd=folder, check=True, capture_output=True)
+                    if feature == STORED:
+                        run()
+                    seconds = seconds_of(run)
                     yield {"feature": feature, "input": size, "interface": interface, "seconds": seconds}
                     shutil.rmtree(Path(folder, "store"), ignore_errors=True)
 

@@ -8,6 +8,7 @@ import resource
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache
 from importlib.metadata import version
@@ -47,8 +48,8 @@ def afresh(verb, *args, **kwargs):
 
 def in_new_process(job, *arguments):
     """The seconds and peak memory of `job(store, *arguments)`, with any columns that it returns."""
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(_measured, (job, *arguments))
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, job, *arguments).result()
 
 
 def _measured(job, *arguments):
@@ -71,6 +72,10 @@ def call_peer(python, script, request, **environment):
 
 def with_prompts(task, change):
     return replace(task, splits={split: list(map(change, groups)) for split, groups in task.splits.items()})
+
+
+def first_prompts(task, n_prompts):
+    return with_prompts(task, lambda prompts: prompts[:n_prompts])
 
 
 def with_one_donor(task):

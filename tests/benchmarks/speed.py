@@ -23,7 +23,7 @@ from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.scorer import Scorer
 from recgap_core.stable import random_stream
 from recgap_core.tasks.sampling import WORDS
-from tests.benchmarks.counting import flops, operations
+from tests.benchmarks.counting import extrapolated_flops, operations
 from tests.benchmarks.measuring import (
     TOLERANCE,
     afresh,
@@ -128,6 +128,7 @@ def pool_rows(name, python):
         allowed = max(TOLERANCE, PLAIN_ERRORS * agreement["peer_error"])
         cached = cached and (replies[-1]["log_probs"] - reply["log_probs"]).abs().max().item() < allowed
         job = partial(score_afresh, circuits=pool, intervention=intervention)
+        arithmetic = extrapolated_flops(job, task, len(task.splits["validation"][0]))
         yield {
             "task": name,
             "workload": "pool",
@@ -137,7 +138,7 @@ def pool_rows(name, python):
             "peer_seconds": np.median(reply["seconds"]),
             "peer_prefix_cached_seconds": np.median(replies[-1]["seconds"]) if cached else np.nan,
             **agreement,
-            "share_of_rate": flops(job, task, len(task.splits["validation"][0])) / seconds / matrix_product_rate(),
+            "share_of_rate": arithmetic / seconds / matrix_product_rate(),
         }
 
 
