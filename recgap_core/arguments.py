@@ -5,16 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 lazy import pandas as pd
+lazy import torch
 
 from recgap_core.circuits.baselines import empty, full, random_like
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.circuits.formats.listing import Listing, Request, from_names
+from recgap_core.circuits.formats.listing import Listing, Request
+from recgap_core.circuits.formats.memory import content_of, is_one_circuit
 from recgap_core.circuits.formats.reading import from_content, read_listing
 from recgap_core.circuits.paths import NO_PATH
 from recgap_core.columns import Chosen, chosen_columns
@@ -25,7 +26,8 @@ from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.task import Task
 
 WORDS = ("reference", "full", "empty", "random")  # that stand for circuits
-type CircuitLike = Circuit | Discovery | str | Path | Sequence[str] | Mapping[str, float] | pd.Series
+type Tabular = pd.Series | pd.DataFrame | np.ndarray | torch.Tensor
+type CircuitLike = Circuit | Discovery | str | Path | Sequence[str] | Mapping[Any, Any] | Tabular
 type Circuits = CircuitLike | Iterable[CircuitLike] | Mapping[str, CircuitLike]
 
 
@@ -118,9 +120,7 @@ class Loader:
         if isinstance(given, Discovery):
             given.circuit.require_model(request.model, request.graph)
             return given.listing
-        if hasattr(given, "items"):
-            return from_content(dict(given.items()) or {"edges": []}, request)
-        return from_names(map(str, given), request.graph)
+        return from_content(content_of(given, request), request)
 
 
 def task_of(task: Task | str) -> Task:
@@ -148,9 +148,9 @@ def _own_name(given: object) -> str:
 
 def _named(circuits: Circuits) -> tuple[list[Any], list[Any]]:
     """Each circuit that was passed, and the name that the call gives it, if any."""
-    if isinstance(circuits, Mapping) and not all(isinstance(value, Real | np.bool_) for value in circuits.values()):
+    is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or is_one_circuit(circuits)
+    if isinstance(circuits, Mapping) and not is_one:
         return list(circuits.values()), list(circuits)
-    is_one = isinstance(circuits, Circuit | Discovery | str | os.PathLike) or hasattr(circuits, "items")
     given = [circuits] if is_one else list(circuits)  # type: ignore[arg-type]
     return given, _names(given)
 
@@ -158,7 +158,7 @@ def _named(circuits: Circuits) -> tuple[list[Any], list[Any]]:
 def _names(given: Sequence[object]) -> list[Any]:
     """A file takes its stem. Where stems clash, files take the shortest ends of their paths that tell them apart."""
     paths = list(map(path_of, given))
-    others = {getattr(each, "name", str(each)) for each, path in zip(given, paths, strict=True) if not path}
+    others = {_own_name(each) for each, path in zip(given, paths, strict=True) if not path}
     by_stem = defaultdict[str, set[Path]](set)
     for path in filter(None, paths):
         by_stem[path.stem].add(path)
