@@ -18,9 +18,9 @@ PROMPT_ROLES = {
     "correct": "answer answers correct_answer correct_answers correct_token clean_answer clean_answers right_answer",
     "incorrect": "wrong wrong_answer wrong_answers wrong_token incorrect_answer incorrect_answers incorrect_token "
     "corrupted_answer corrupted_answers corrupt_answer distractor distractors",
-    "correct_idx": "correct_id answer_idx answer_id clean_answer_idx clean_answer_id correct_token_id",
+    "correct_idx": "correct_id answer_idx answers_idx answer_id clean_answer_idx clean_answer_id correct_token_id",
     "incorrect_idx": "incorrect_id wrong_idx wrong_id corrupted_answer_idx corrupt_answer_idx corrupted_answer_id "
-    "incorrect_token_id wrong_token_id",
+    "corrupted_answers_idx incorrect_token_id wrong_token_id",
     "split": "subset partition",
 }
 CIRCUIT_ROLES = {

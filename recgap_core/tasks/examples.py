@@ -13,7 +13,7 @@ from recgap_core.errors import BadRows, RecgapError
 from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import LanguageModel
 from recgap_core.stable import random_stream
-from recgap_core.tasks.prompt_file import SPLIT_NAMES
+from recgap_core.tasks.prompt_file import SPLIT_NAMES, ends_a_word
 
 MOST_CHARACTERS_A_TOKEN = 100  # a longer prompt is refused without being tokenized
 MOST_ANSWER_TOKENS = 1024  # in a row, beyond each answer's first: they all run as one sequence
@@ -50,8 +50,9 @@ class Reader:
     bos: TokenIds
     exact_text: bool
     needs_donors: bool
-    has_labels: bool  # they name whole words, and are saved without the space before
+    has_bare_words: bool
     given_as_ids: set[str] = field(default_factory=set)  # the roles that were
+    spaced: set[str] = field(default_factory=set)  # the answers that got a space
     _known_answers: dict[tuple[str, str], TokenIds] = field(default_factory=dict)
 
     def examples(self, rows: Rows, draws_wrong: bool, bad: BadRows) -> list[Example]:
@@ -149,7 +150,7 @@ class Reader:
     def _answers(self, prompt: str, row: Mapping[str, Any], role: str) -> Candidates:
         items = self._items(row, role)
         is_bare = not self.exact_text and not any(isinstance(item, str) for item in items)  # a list of numbers
-        if is_bare and not role.endswith("_idx") and not _ends_a_word(prompt):
+        if is_bare and not role.endswith("_idx") and not ends_a_word(prompt):
             raise RecgapError(
                 f"the numbers in {role!r} could be token ids or text; name the columns of ids with --columns "
                 "correct_idx=NAME,incorrect_idx=NAME, or ask for exact text"
@@ -177,13 +178,15 @@ class Reader:
     def _answer(self, word: str, answer: str) -> TokenIds:
         if (word, answer) in self._known_answers:
             return self._known_answers[word, answer]
-        if _ends_a_word(word) and answer[:1].isalnum() and not self.exact_text:
-            if self.has_labels:
+        if answer[:1].isalnum() and not self.exact_text:
+            if self.has_bare_words and (ends_a_word(word) or word[-1:].isalnum()):
+                self.spaced.add(answer)
                 return self._answer(word, f" {answer}")
-            raise RecgapError(
-                f"the answer {answer!r} would join the prompt as {word.strip() + answer!r}; "
-                f"write {' ' + answer!r} with its space, or ask for exact text"
-            )
+            if ends_a_word(word):
+                raise RecgapError(
+                    f"the answer {answer!r} would join the prompt as {word.strip() + answer!r}; "
+                    f"write {' ' + answer!r} with its space, or ask for exact text"
+                )
         if re.search(r"\S +$", answer[-40:]) and not self.exact_text:
             raise RecgapError(f"the answer {answer!r} ends in a space; remove it, or ask for exact text")
         # A SentencePiece tokenizer puts a space before any text, so the answer is first read where it stands.
@@ -213,7 +216,3 @@ def _with_drawn_wrong(examples: list[Example]) -> list[Example]:
         return replace(example, wrong=wrong)
 
     return [completed(example) if example.right else example for example in examples]
-
-
-def _ends_a_word(prompt: str) -> bool:
-    return prompt[-1:].islower() or prompt.endswith(tuple(",.;:!?"))

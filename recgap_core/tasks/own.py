@@ -3,6 +3,7 @@
 import os
 from bisect import bisect_left
 from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from recgap_core.models.checkpoint import decoder
 from recgap_core.models.pretrained import open_model
 from recgap_core.stable import random_stream
 from recgap_core.tasks.examples import NO_DONORS, Example, Reader, TokenIds
-from recgap_core.tasks.prompt_file import LABEL, read_prompts
+from recgap_core.tasks.prompt_file import HELD_OUT, has_bare_words, read_prompts
 from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import N_DONORS, SPLITS, Task
 lazy from recgap_core.tasks.foreign_ids import refuse_foreign_ids
@@ -57,7 +58,7 @@ def task_from_prompts(
     if (first := opened.bos() if bos else ()) is None:
         raise RecgapError(f"the model {opened.checkpoint.name!r} has no BOS token; ask for none (--no-bos)")
     with about(name):
-        reader = Reader(opened, first, exact_text, donors, has_labels=read.used.get("correct") == LABEL)
+        reader = Reader(opened, first, exact_text, donors, has_bare_words(rows, read))
         draws_donors, draws_wrong = "corrupted" not in read.used, sum("correct" in role for role in read.used) == 1
         splits = _split(examples := reader.examples(rows, draws_wrong, bad), donors, draws_donors, bad)
         _refuse_or_list(bad, len(rows.keys() | bad.rows), drop_bad_rows, path)
@@ -68,6 +69,7 @@ def task_from_prompts(
             refuse_foreign_ids(opened, examples, reader.given_as_ids)
     drawn = " and ".join(["donors"] * (donors and draws_donors) + ["wrong answers"] * draws_wrong)
     reading = f"{name}: {len(rows.keys() - bad.rows):,} prompts{f' with drawn {drawn}' * bool(drawn)}; {read}"
+    reading += "; put a space before the answers" * bool(reader.spaced)
     note(reading := reading + f"; dropped {len(bad.rows):,} of the rows:\n{bad}" * bool(bad.rows))
     decode = decoder(opened.tokenizer)
     return Task(name, opened.checkpoint.in_dtype(dtype), splits, None, decode, decode, path=path, reading=reading)
@@ -120,15 +122,20 @@ def _assign(examples: list[Example], draws_donors: bool, bad: BadRows) -> dict[T
             with bad.checking(example.row):
                 if example.split != split_of[example.tokens]:
                     raise RecgapError(f"this {example.split} prompt is in {split_of[example.tokens]} too")
-        return split_of
-    distinct = sorted({example.tokens for example in examples})
-    # Dealt from the longest down, starting with the bank, so that the bank has a mean for every position.
-    order = sorted(random_stream("split").permutation(len(distinct)), key=lambda index: -len(distinct[index]))
-    split_of = {distinct[index]: DEALT_SPLITS[turn % len(DEALT_SPLITS)] for turn, index in enumerate(order)}
+        lacking = [split for split in DEALT_SPLITS[1:] if split not in split_of.values()] or ["validation"]
+        return split_of | _dealt([tokens for tokens, split in split_of.items() if split == HELD_OUT], lacking)
+    split_of = _dealt({example.tokens for example in examples}, DEALT_SPLITS)
     if draws_donors:  # a length that the bank lacks can only donate within a split
         banked = {len(tokens) for tokens, split in split_of.items() if split == "bank"}
-        split_of |= {tokens: "test" for tokens in distinct if len(tokens) not in banked}
+        split_of |= {tokens: "test" for tokens in split_of if len(tokens) not in banked}
     return split_of
+
+
+def _dealt(prompts: Iterable[TokenIds], splits: Sequence[str]) -> dict[TokenIds, str]:
+    """From the longest down, so that a bank, which is dealt to first, has a mean for every position."""
+    distinct = sorted(prompts)
+    order = sorted(random_stream("split").permutation(len(distinct)), key=lambda index: -len(distinct[index]))
+    return {distinct[index]: splits[turn % len(splits)] for turn, index in enumerate(order)}
 
 
 def _drawn_donors(prompt: TokenIds, pool: list[TokenIds]) -> tuple[TokenIds, ...]:

@@ -19,7 +19,9 @@ from recgap_core.tasks.task import SPLITS
 MAX_BYTES = 20_000_000
 ANSWERS = ("correct", "incorrect")
 ANSWER_PAIRS = [ANSWERS, ("correct_idx", "incorrect_idx"), ("correct", "incorrect_idx"), ("correct_idx", "incorrect")]
-SPLIT_NAMES = {name: name for name in SPLITS} | {"train": "bank"} | dict.fromkeys(["val", "valid", "dev"], "validation")
+HELD_OUT = "eval"  # serves as whichever of validation and test a file lacks
+SPLIT_NAMES = {name: name for name in (*SPLITS, HELD_OUT)} | dict.fromkeys(["val", "valid", "dev"], "validation")
+SPLIT_NAMES |= {"train": "bank", "ablation": "bank", "circuit": "discovery"}
 LABEL, YEAR = "label", "the year to exceed"  # a column that has no fixed role, and its role in a Greater-Than file
 
 
@@ -45,6 +47,17 @@ def read_prompts(prompts: Path | pd.DataFrame, chosen: Chosen, bad: BadRows) -> 
     if YEAR in columns.used:
         rows = {number: row | _years_around(int(row[YEAR])) for number, row in rows.items()}
     return rows, columns
+
+
+def has_bare_words(rows: Rows, columns: Columns) -> bool:
+    """Whether the answers are whole words that were saved without the space before, as labels and facts often are."""
+    cells = [str(row[role]) for row in rows.values() for role in ANSWERS if columns.used.get(role)]
+    is_spaced = any(re.match(r"([\[(]['\"])?\s", cell) for cell in cells) and columns.used.get("correct") != LABEL
+    return not is_spaced and fmean(ends_a_word(str(row["clean"])) for row in rows.values()) > 1 / 2
+
+
+def ends_a_word(prompt: str) -> bool:
+    return prompt[-1:].islower() or prompt.endswith(tuple(",.;:!?"))
 
 
 def _columns(rows: Rows, chosen: Chosen) -> Columns:

@@ -37,6 +37,25 @@ def test_labels_that_are_words_are_right_and_the_other_labels_wrong(tiny_gpt2, c
     assert "with drawn wrong answers; read clean, corrupted, split, label as correct" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("spell", [str, lambda word: [word], lambda word: str([word])])
+def test_answers_that_were_all_saved_without_their_space_get_one(tiny_gpt2, spell, capsys):
+    table = TABLE.replace({"clean": {TABLE["clean"][0]: "It is in the UK"}}).assign(split="test")
+    bare = table.assign(**{role: table[role].str.strip().map(spell) for role in ("correct", "incorrect")})
+    expected = contents(recgap.task_from_prompts(tiny_gpt2, table, donors=False))
+    assert "space" not in capsys.readouterr().err
+    assert contents(recgap.task_from_prompts(tiny_gpt2, bare, donors=False)) == expected
+    assert "put a space before the answers" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("last", "counts"), [("eval", [2, 2]), ("test", [3, 1]), ("dev", [1, 3])])
+def test_peaps_splits(tiny_gpt2, last, counts):
+    splits = recgap.task_from_prompts(
+        tiny_gpt2, TABLE.assign(split=["circuit", "circuit", "ablation", "eval", "eval", "eval", last])
+    ).splits
+    rows = {split: [row for prompts in splits[split] for row in prompts.ids] for split in splits}
+    assert (rows["discovery"], rows["bank"], [len(rows["validation"]), len(rows["test"])]) == ([0, 1], [2], counts)
+
+
 def test_a_numbered_choice_is_text(tiny_gpt2):
     task = recgap.task_from_prompts(tiny_gpt2, TABLE.assign(correct=" (1)", incorrect=" (2)", split="test"))
     assert answers(task)[0] == [{" (1)"}, {" (2)"}]
