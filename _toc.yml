@@ -27,6 +27,7 @@ parts:
       - file: book/manual/running
       - file: book/manual/scoring
       - file: book/manual/prompts
+      - file: book/manual/models
       - file: book/manual/auditing
       - file: notebooks/audit
       - file: book/manual/discovering

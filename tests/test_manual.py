@@ -21,7 +21,7 @@ def blocks(page, language):
         ("scoring.md", {"misranked", "restored", "entropy"}),
         ("auditing.md", {"first", "level"}),
         ("discovering.md", {"20", "kept"}),
-        ("new-task.md", {"R-C", "C-C"}),
+        ("new-task.md", {"R-C", "C-C", "heads"}),
     ],
 )
 def test_python_examples(page, printed, capsys, tmp_path, monkeypatch):
