@@ -34,7 +34,7 @@ class Round:
     @classmethod
     def of(cls, task: Task, prompts: list[Prompts], intervention: str, block: int) -> Round:
         draws = INTERVENTIONS[intervention].draws
-        parts = (part for each in prompts for part in (each.key, each.ids, *sum(draws(task, each), [])))
+        parts: list[Any] = [*(each.key, each.ids, *sum(draws(task, each), [])) for each in prompts]
         key = digest("blocks", PROTOCOL, task.checkpoint.identity, intervention, block, *parts)
         return cls(key, prompts, intervention, block)
 
@@ -59,7 +59,8 @@ class BlockScoring(Scoring):
 
 
 def block_means(task: Task, circuits: Sequence[Circuit], rounds: Sequence[Round], runner: Runner) -> Means:
-    rows = runner.map(runner.reusing(BlockScoring(task, runner.device)), list(product(rounds, circuits)))
+    passes: list[Any] = list(product(rounds, circuits))  # a round stands in for a job
+    rows = runner.map(runner.reusing(BlockScoring(task, runner.device)), passes)
     means = np.concatenate([np.stack(part) for part in batched(rows, len(circuits), strict=True)], axis=2, dtype=float)
     means[:, Q] = np.round(100 * means[:, Q], 4)  # so that equal counts are equal
     return means

@@ -61,7 +61,7 @@ class ConventionalScorer(Scorer):
 def under(convention: Convention, task: Task) -> Task:
     if "BOS" not in convention:
         return task
-    bos = open_model("gpt2").bos()
+    bos = open_model("gpt2").bos() or ()
 
     def opened(prompts: Prompts) -> Prompts:
         tokens, donors = (np.insert(ids, [0], bos, axis=-1) for ids in (prompts.tokens, prompts.donors))
@@ -78,7 +78,7 @@ class ConventionalScores(Work[Convention]):
     device: str
 
     def key(self, item: Convention) -> str:
-        return digest(*item, *(each.key for each in (*list_jobs(self.task, ZERO), *self.circuits)))
+        return digest(*item, *(job.key for job in list_jobs(self.task, ZERO)), *(each.key for each in self.circuits))
 
     def compute(self, items: list[Convention], progress: Progress) -> list[Record]:
         scorer = ConventionalScorer(task := under(items[0], self.task), self.device)

@@ -125,7 +125,7 @@ def pilot_sizes(subject: Subject, runner: Runner) -> dict[str, dict[str, int]]:
         found = {
             level: size_for(at, sizes, [q[method, size, PILOT_SEED] for size in sizes]) for level, at in LEVELS.items()
         }
-        found["reference"] = task.reference and task.reference.size
+        found["reference"] = task.reference.size if task.reference else None
         level_of = {size: level for level, size in found.items() if size}  # a size that two levels share counts once
         chosen[method] = {level: size for size, level in level_of.items()}
     return chosen
@@ -141,7 +141,7 @@ def planned(subject: Subject, sizes: dict[str, dict[str, int]]) -> Iterator[tupl
     for method, own in sizes.items():
         for level, size in own.items():
             yield method, level, [(method, size, seed) for seed in range(plan.seeds[method])]
-    for level, size in sizes["edge-sp"].items():
+    for level, size in sizes.get("edge-sp", {}).items():
         met = [(method, size, seed) for method, n in plan.seeds.items() for seed in range(min(n, plan.few_seeds))]
         yield "across", level, met + by_acdc * (level == "reference")
 
@@ -150,7 +150,7 @@ def pools_of(subject: Subject, runner: Runner) -> list[Pool]:
     wanted = list(planned(subject, pilot_sizes(subject, runner)))
     circuits = discovered(subject, [each for _, _, own in wanted for each in own], runner)
     pools = [Pool(source, level, [circuits[each] for each in own]) for source, level, own in wanted]
-    if reference := subject.task.reference:
+    if (reference := subject.task.reference) and subject.plan.few_seeds:
         edits = controlled_edits(reference, range(FIRST_SEED, FIRST_SEED + subject.plan.few_seeds))
         renamed = [
             replace(each, name=f"edit_{each.name.partition('_')[0]}_s{seed_of(each) - FIRST_SEED}") for each in edits
