@@ -25,8 +25,7 @@ from recgap_core.scoring.metrics import SCORES
 from recgap_core.scoring.own_metrics import Logits, OwnMetric
 from recgap_core.tasks.own import task_from_prompts
 from recgap_core.tasks.task import Task
-lazy from recgap_core.audits.folder import prepare_folder
-lazy from recgap_core.audits.page import Audit
+lazy from recgap_core.audits.result import FOLDER, Audit
 lazy from recgap_core.audits.stages import audits
 lazy from recgap_core.discovery.run import Discovery, Run
 lazy from recgap_core.runs.discovery import obtain
@@ -185,7 +184,7 @@ def audit(
     loaded, files = Loader(task := task_of(task), size, ranking, columns).all(circuits)
     inputs, folder = [*files, task.path], resolved(out) if out else None
     if folder:
-        prepare_folder(folder, inputs)
+        FOLDER.prepare(folder, inputs)
     with Runner.of(store, device, scheduler) as runner:
         for stage, result in enumerate(audits(task, loaded, *options, attempts, runner, inputs)):
             if folder:

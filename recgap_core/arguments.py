@@ -54,7 +54,7 @@ class Loader:
             listing.reading,
             "it has no scores, so the size does not apply" * (self.size not in (None, circuit.size)),
         ]
-        remarks.append(NO_PATH * bool(circuit.size and not circuit.restored and not circuit.connected_size))
+        remarks.append(NO_PATH * circuit.has_no_path)
         if path or (any(remarks) and not isinstance(given, Discovery)):
             note(_joined(f"{name}: {circuit.size:,} {circuit.unit}s", *remarks))
         return circuit, listing

@@ -1,1 +1,1 @@
-"""Which of a user's circuits is really better? `findings` works it out, and `page` presents it."""
+"""Which of a user's circuits is really better? `verdicts` and `findings` work it out, and `page` presents it."""

@@ -1,47 +1,50 @@
-"""The tables of an audit, from per-prompt scores."""
+"""An audit's tables, other than its verdicts."""
 
-import math
 from collections.abc import Sequence
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
+from recgap_core.audits.verdicts import TOO_CLOSE
+from recgap_core.circuits.baselines import random_like
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.circuits.paths import connected_size
 from recgap_core.ranking.pairs import pairs
-from recgap_core.ranking.uncertainty import CONFIDENCE, Difference, by_prompt, paired_difference
-from recgap_core.tasks.task import Task
+from recgap_core.ranking.uncertainty import Samples
 
-TOO_CLOSE = "too close to call"
-
-
-def circuit_table(circuits: Sequence[Circuit], scores: pd.DataFrame) -> pd.DataFrame:
-    q = scores[scores["split"] == "test"].set_index("circuit")["q"]
-    rows = [(each.name, each.unit, each.size, connected_size(each), q[each.name]) for each in circuits]
-    return pd.DataFrame(rows, columns=["circuit", "unit", "size", "connected_size", "q"])
+CONTRASTS = 5  # prompts for each pair
 
 
-def verdict_table(circuits: Sequence[Circuit], values: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """A row for each pair, in the order given. Rows that repeat one prompt are not independent, and count as one."""
-    q = by_prompt(values, "q", "resample", "test")
-    texts = {
-        row: tokens.tobytes()
-        for group in task.splits["test"]
-        for row, tokens in zip(group.ids, group.tokens, strict=True)
-    }
-    q = q.T.groupby(q.columns.map(texts), sort=False).mean()
-    rows = []
-    for first, second in combinations(circuits, 2):
-        difference = paired_difference(q[first.name].to_numpy(), q[second.name].to_numpy())
-        verdict = "better" if difference.low > 0 else "worse" if difference.high < 0 else TOO_CLOSE
-        needed = _rounded_up(max(difference.prompts_needed, len(q) + 1)) if verdict == TOO_CLOSE else np.nan
-        rows.append(
-            (first.name, second.name, verdict, difference.estimate, difference.low, difference.high, len(q), needed)
-            + (_sentence(first, second, verdict, difference, needed, len(q)),)
-        )
-    columns = ["first", "second", "verdict", "delta_q", "low", "high", "test_prompts", "prompts_needed", "statement"]
-    return pd.DataFrame(rows, columns=columns)
+def circuit_table(circuits: Sequence[Circuit], scores: pd.DataFrame, samples: Samples) -> pd.DataFrame:
+    """Each circuit on test prompts. A random circuit of each size is among them, and has no `beats_random`."""
+    names, scores = {each.key: each.name for each in circuits}, scores.set_index("circuit")
+    drawn = {(each.size, each.unit): names[key] for each in circuits if (key := random_like(each).key) in names}
+
+    def row(circuit: Circuit) -> dict[str, object]:
+        own, q = scores.loc[circuit.name], samples.level("q", circuit.name)
+        chance = drawn.get((circuit.size, circuit.unit), names[circuit.key])
+        beats = None if chance == names[circuit.key] else samples.difference("q", circuit.name, chance).low > 0
+        sizes = {"unit": circuit.unit, "size": circuit.size, "connected_size": circuit.connected_size}
+        others = {name: own[name] for name in ("accuracy", "faithfulness", "kl", "ld", "pd")}
+        behaviour = {"q": own["q"], "q_low": q.low, "q_high": q.high, "beats_random": beats}
+        return {"circuit": circuit.name} | sizes | behaviour | others
+
+    return pd.DataFrame(map(row, circuits)).astype({"beats_random": "boolean"})
+
+
+def contrast_table(circuits: Sequence[Circuit], per_prompt: pd.DataFrame) -> pd.DataFrame:
+    """For each pair, the prompts on which Q differs most, and among those LD, or without answers KL."""
+    metrics, by_text = ["q", "ld", "kl"], per_prompt.groupby("text", observed=True, sort=False)["prompt"].first()
+    means = per_prompt.groupby(["circuit", "text"], observed=True)[metrics].mean()
+    values = {each.name: means.loc[each.name].reindex(by_text.index).to_numpy() for each in circuits}
+    columns, rows = [f"{whose}_{metric}" for metric in metrics for whose in ("first", "second")], []
+    for first, second in combinations(values, 2):
+        both = np.stack([values[first], values[second]], axis=2)
+        gaps = np.nan_to_num(abs(np.diff(both)[..., 0])).round(4)
+        most = (at for at in np.lexsort(-gaps.T[::-1])[:CONTRASTS] if gaps[at].any())
+        rows += [(first, second, by_text.iloc[at], by_text.index[at], *both[at].ravel()) for at in most]
+    return pd.DataFrame(rows, columns=["first", "second", "prompt", "text", *columns])
 
 
 def misranking_table(scores: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFrame:
@@ -58,31 +61,7 @@ def misranking_table(scores: pd.DataFrame, verdicts: pd.DataFrame) -> pd.DataFra
 
 def difference_table(circuits: Sequence[Circuit]) -> pd.DataFrame:
     """The edges that some circuits keep and others do not: a row for each circuit that keeps one."""
-    graph = circuits[0].graph
-    kept = np.array([circuit.kept[graph.legal] for circuit in circuits])
-    edges, keepers = np.nonzero((kept & ~kept.all(axis=0)).T)
-    names = np.array([circuit.name for circuit in circuits])
-    return pd.DataFrame({"edge": np.array(graph.edges)[edges], "circuit": names[keepers]})
-
-
-def _sentence(first: Circuit, second: Circuit, verdict: str, difference: Difference, needed: float, n: int) -> str:
-    interval = f"{CONFIDENCE:.0%} interval {difference.low:+.1f} to {difference.high:+.1f}"
-    evidence = f"the difference in Q is {difference.estimate:+.1f} points ({interval})"
-    if first.key == second.key:
-        return f"{first.name} and {second.name} are the same circuit."
-    relation = f"and {second.name} are {verdict}" if verdict == TOO_CLOSE else f"is {verdict} than {second.name}"
-    sentence = f"{first.name} {relation}: {evidence}."
-    if math.isinf(needed):
-        sentence += " With no difference to go on, more prompts may never settle it."
-    elif verdict == TOO_CLOSE:
-        sentence += f" If that difference is real, about {needed:,.0f} test prompts would settle it; there are {n:,}."
-    if (first.size, first.unit) != (second.size, second.unit):
-        sizes = " and ".join(f"{each.name} has {each.size:,} {each.unit}s" for each in (first, second))
-        sentence += f" Their sizes are unequal: {sizes}."
-    return sentence
-
-
-def _rounded_up(number: float) -> float:
-    """To two digits."""
-    step = 10 ** max(0, math.floor(math.log10(number)) - 1) if math.isfinite(number) else 0
-    return math.ceil(number / step) * step if step else number
+    shared = reduce(Circuit.intersection, (each.in_edges() for each in circuits))
+    rows = [(edge, each.name) for each in circuits for edge in (each - shared).components]
+    rows.sort(key=lambda row: shared.graph.edge_indices[row[0].partition("@")[0]])
+    return pd.DataFrame(rows, columns=["edge", "circuit"])

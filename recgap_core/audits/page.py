@@ -1,206 +1,191 @@
-"""An audit's result: tables, and one self-contained HTML page."""
+"""An audit as HTML that needs no other file, and no script."""
 
-import base64
-import io
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
-from recgap_core.audits.drawing import BLUE, GREY, ORANGE, draw_circuit
-from recgap_core.audits.findings import TOO_CLOSE
-from recgap_core.audits.folder import FOLDER
-from recgap_core.circuits.circuit import Circuit
-from recgap_core.circuits.paths import NO_PATH
-from recgap_core.files import resolved
+from recgap_core.audits.figures import leads, levels
+from recgap_core.audits.verdicts import SCORE_NAMES, TOO_CLOSE, against
+from recgap_core.drawing.picture import Picture
 from recgap_core.ranking.uncertainty import CONFIDENCE
 from recgap_core.tasks.task import Task
+lazy from recgap_core.audits.result import Audit
 
-MOST_DRAWINGS = 10
-UNFINISHED = ["Not computed yet. Reload this page when the audit has finished."]
-HEAD = f"""<meta charset="utf-8">{FOLDER.title}
-<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">"""
-STYLE = """
-.recgap-audit {max-width: 58rem; margin: auto; padding: 0 1rem; font: 1rem/1.5 system-ui, sans-serif}
-.recgap-audit li {overflow-wrap: anywhere}
-.recgap-audit div {overflow-x: auto}
-.recgap-audit table {border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap}
-.recgap-audit th, .recgap-audit td {padding: .2rem .7rem; border-bottom: 1px solid #8884; text-align: right}
-.recgap-audit th:first-child, .recgap-audit td:first-child {text-align: left}
-.recgap-audit img {max-width: 100%; background: white}
-"""
-HEADINGS = {
-    "kl": "KL",
-    "ld": "LD",
-    "pd": "PD",
-    "q": "Q (%)",
-    "delta_q": "Q lost",
-    "metric": "Score",
-    "level": "Level (%)",
+OPEN_PAIRS = 10  # more verdicts are folded away
+UNFINISHED = "Not computed yet. Reload this page when the audit has finished."
+SUMMARY = ["circuit", "size", "connected_size", "q", "accuracy", "faithfulness", "kl"]
+HEADINGS = SCORE_NAMES | {"faithfulness": "Faithfulness", "connected_size": "Connected", "metric": "Score"}
+HEADINGS |= {"q": "Q (%)", "accuracy": "Accuracy (%)", "delta_q": "Q lost", "level": "Level (%)"}
+TABLES: dict[str, str] = {
+    "circuits": "each circuit on test prompts",
+    "baselines": "the same for the whole model, the empty circuit and random ones",
+    "verdicts": "each pair, with intervals for its differences in Q, KL, LD, PD and faithfulness",
+    "scores": "each circuit under each intervention",
+    "per_prompt": "each test prompt with its text, for each circuit and donor",
+    "contrasts": "the prompts on which each pair differs most",
+    "differences": "the edges that not all circuits keep",
+    "misranked": "the scores that prefer a lower Q",
+    "repairs": "what restoring context did to those",
+}
+TERMS = {
+    "Circuit": "The part of the model that is kept. Its size counts its edges, nodes or heads, and its connected size "
+    "those on a path from the input to the logits.",
+    "Intervention": "What the excluded edges carry: their activations on another prompt, the donor (resample); their "
+    "mean over many prompts (mean); or nothing (zero).",
+    "Baselines": "The whole model (full), the circuit with no edges (empty), and a random circuit of each size.",
+    "Interval": f"The range that holds the true value with {CONFIDENCE:.0%} confidence. For a difference it is paired "
+    "over prompts, and holds for its own pair, not for all pairs at once.",
+    "Accuracy": "How often a circuit's top answer is a right one.",
+    "KL": "How far a circuit's next-token probabilities are from the whole model's. Lower is better.",
+    "LD, PD": "The right answer's logit, or its probability, less the wrong one's. Higher is better.",
+    "Faithfulness": "LD on a scale from the empty circuit's (0) to the whole model's (1).",
+    "Gap": "How far a score favours the circuit with the lower Q.",
 }
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Audit:
-    task: Task
-    audited: list[Circuit]
-    circuits: pd.DataFrame
-    scores: pd.DataFrame
-    verdicts: pd.DataFrame
-    differences: pd.DataFrame
-    misranked: pd.DataFrame = field(default_factory=pd.DataFrame)  # these have no columns until they are computed
-    repairs: pd.DataFrame = field(default_factory=pd.DataFrame)
-    remarks: Sequence[str] = ()
-    inputs: Sequence[Path | None] = ()
+def whole_page(audit: Audit, title: str) -> str:
+    head = '<meta name="viewport" content="width=device-width"><meta name="color-scheme" content="light dark">'
+    head = f'<head><meta charset="utf-8">{title}{head}</head>'
+    return f'<!doctype html><html lang="en">{head}<body style="margin: 1rem">{body(audit, True)}</body></html>'
 
-    def save(self, folder: str | Path) -> None:
-        """`audit.html`, and each table as a CSV."""
-        page = f'<!doctype html><html lang="en"><head>{HEAD}</head><body>{self._body(1)}</body></html>'
-        FOLDER.save(resolved(folder), self.inputs, page, vars(self))
 
-    def __str__(self) -> str:
-        return "\n".join(self.verdicts["statement"])
+def body(audit: Audit, is_saved: bool) -> str:
+    """A saved page has the CSVs beside it."""
+    level = 1 if is_saved else 2
+    sections = {
+        "Verdicts": _verdicts(audit),
+        "Prompts on which they differ most": _contrasts(audit),
+        "Where the circuits differ": _drawings(audit),
+        "Faithfulness scores": _scores(audit),
+        "Scores that misrank": _misranking(audit),
+        "Restoring context": _restoration(audit),
+        "Terms": f"<dl>{''.join(f'<dt>{term}</dt><dd>{text}</dd>' for term, text in TERMS.items())}</dl>",
+    }
+    if is_saved:
+        links = (f'<li><a href="{name}.csv">{name}.csv</a>: {text}.</li>' for name, text in TABLES.items())
+        sections["Files"] = f"<ul>{''.join(links)}</ul>"
+    parts = "".join(f"<h{level + 1}>{title}</h{level + 1}>{content}" for title, content in sections.items())
+    style = Path(__file__).with_suffix(".css").read_text("utf-8")
+    # MathJax, in a notebook, would take a name between dollar signs for a formula.
+    return (
+        f'<style>{style}</style><section class="recgap-audit tex2jax_ignore mathjax_ignore">'
+        f"<h{level}>Circuit audit</h{level}>{_opening(audit)}{parts}</section>"
+    )
 
-    def _repr_html_(self) -> str:
-        return self._body(2)
 
-    def _body(self, level: int) -> str:
-        def section(title: str, text: str, *parts: str) -> str:
-            return f"<h{level + 1}>{title}</h{level + 1}><p>{text}</p>{''.join(parts)}"
+def _opening(audit: Audit) -> str:
+    task, counts = audit.task, {split: sum(map(len, audit.task.splits[split])) for split in ("validation", "test")}
+    about = (
+        f"Q is {_meaning_of_q(task)}, on held-out test prompts, when all that it excludes runs on another prompt. "
+        "Only Q decides which circuit is better. The other terms are explained at the end."
+    )
+    source = (
+        f"The model is {task.checkpoint.name}, and the task is {task.name}, with {counts['validation']:,} validation "
+        f"and {counts['test']:,} test prompts."
+    )
+    remarks = (f"{text}." for text in (task.reading, audit.on_the_model * (not audit.model_fails)) if text)
+    ranked = audit.circuits.set_index("circuit").loc[audit.q.index].reset_index()
+    return (
+        f'<p class="headline"><b>{escape(audit.headline)}</b></p>'
+        + "".join(f'<p class="caution">{escape(text)}</p>' for text in audit.warnings)
+        + _text(about)
+        + _pictures(levels(audit.circuits, audit.baselines))
+        + _table(pd.concat([ranked, audit.baselines])[SUMMARY])
+        + _text(" ".join([source, *remarks]))
+    )
 
-        counts = {split: sum(map(len, self.task.splits[split])) for split in ("validation", "test")}
-        about = (
-            f"{len(self.audited)} circuits of {self.task.checkpoint.name}, on {self.task.name}: "
-            f"{counts['validation']:,} validation and {counts['test']:,} test prompts."
-        )
-        cut_off = self.circuits.query("connected_size == 0")["circuit"]
-        remarks = [*self.remarks, *(f"{name}: {NO_PATH}" for name in cut_off)]
-        about = "".join(f"<p>{escape(text)}</p>" for text in (about, *(f"{remark}." for remark in remarks)))
-        statements = "".join(f"<li>{escape(statement)}</li>" for statement in self.verdicts["statement"])
-        sections = [
-            section(
-                "Verdicts",
-                f"Q is {self._meaning_of_q()}, on test prompts under resampling. Each interval is paired over prompts, "
-                f"and holds with {CONFIDENCE:.0%} confidence for its own pair, not for all pairs at once.",
-                _image(self._intervals(), "The difference in Q for each pair, with its interval"),
-                f"<ul>{statements}</ul>",
-            ),
-            section(
-                "Circuits",
-                "The connected size counts the components on a path from the input to the logits.",
-                _table(self.circuits),
-            ),
-            section("Faithfulness", *self._faithfulness()),
-            section("Scores that misrank", *self._misranking()),
-            section("Restoring context", *self._restoration()),
-            section("Where the circuits differ", *self._drawings()),
-        ]
-        # MathJax, in a notebook, would take a name between dollar signs for a formula.
+
+def _meaning_of_q(task: Task) -> str:
+    answers = task.splits["test"][0].answers
+    if answers and answers.q_is_accuracy:
+        return "how often a circuit's top answer is a right one"
+    if any(prompts.answers and prompts.answers.pooled for prompts in task.splits["test"]):
+        return "how often a circuit's top answer is the whole model's, or with several right ones, as right or wrong"
+    return f"how often a circuit's top {'answer' if answers else 'token, of all tokens,'} is the whole model's"
+
+
+def _verdicts(audit: Audit) -> str:
+    statements = f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in audit.verdicts['statement'])}</ul>"
+    if len(audit.verdicts) > OPEN_PAIRS:
+        statements = f"<details><summary>All {len(audit.verdicts)} pairs</summary>{statements}</details>"
+    text = f"A circuit is better if the interval of its lead in Q excludes zero. If not, the pair is {TOO_CLOSE}."
+    return _text(text) + _pictures(leads(best := audit.q.index[0], against(best, audit.verdicts))) + statements
+
+
+def _contrasts(audit: Audit) -> str:
+    leaders = list(audit.q.index[:2])
+    rows = audit.contrasts[audit.contrasts[["first", "second"]].isin(leaders).all(axis=1)]
+    if rows.empty:
+        return _text(f"{leaders[0]} and {leaders[1]} score alike on every test prompt.")
+    first, second = rows[["first", "second"]].iloc[0]
+    score = "ld" if rows["first_ld"].notna().any() else "kl"
+    shown = rows[["text", "first_q", "second_q", f"first_{score}", f"second_{score}"]]
+    headings = ["Prompt", *(f"{name} {label}" for name in ("Q", score.upper()) for label in ("of A", "of B"))]
+    text = f"The two circuits with the highest Q: A is {first}, and B is {second}. Each value is a mean over donors."
+    return _text(text) + _table(shown.set_axis(headings, axis=1), "prompts")
+
+
+def _drawings(audit: Audit) -> str:
+    if not audit.drawings:
+        return _text(UNFINISHED)
+    text = "The circuit with the highest Q against those that follow it, from the input up to the logits."
+    return _text(text) + _pictures(*audit.drawings.pictures)
+
+
+def _scores(audit: Audit) -> str:
+    rows = audit.scores.query("split == 'validation'")[["circuit", "intervention", *SCORE_NAMES]]
+    return _text(UNFINISHED) if rows.empty else _text("On validation prompts.") + _table(rows)
+
+
+def _misranking(audit: Audit) -> str:
+    if audit.misranked.empty:
+        return _text(UNFINISHED if audit.misranked.columns.empty else "No score prefers a circuit with a lower Q.")
+    text = (
+        "On validation prompts, each of these prefers the circuit with the lower Q. "
+        f"A pair that is not decided is {TOO_CLOSE}, so there the score may be right."
+    )
+    shown = ["better", "worse", "metric", "intervention", "delta_q", "gap", "decided"]
+    return _text(text) + _table(audit.misranked[shown].rename(columns={"better": "Higher Q", "worse": "Lower Q"}))
+
+
+def _restoration(audit: Audit) -> str:
+    if audit.repairs.columns.empty:
+        return _text(UNFINISHED)
+    if audit.repairs.empty:
+        is_skipped = audit.misranked["decided"].any()
+        return _text("Not tried." if is_skipped else "No decided pair is misranked, so there is nothing to repair.")
+    text = (
+        "For each decided pair that is misranked, a share of the heads' and MLPs' inputs, the level, read their "
+        "excluded edges from the whole model's run, in both circuits. A repair is confirmed if the score then prefers "
+        "the better circuit on validation and on test prompts: a negative gap."
+    )
+    shown = ["better", "worse", "metric", "intervention", "level", "validation_gap", "test_gap", "confirmed"]
+    return _text(text) + _table(audit.repairs[shown])
+
+
+def _text(text: str) -> str:
+    return f"<p>{escape(text)}</p>"
+
+
+def _pictures(*pictures: Picture) -> str:
+    return f'<div class="pictures">{"".join(picture._repr_html_() for picture in pictures)}</div>'
+
+
+def _table(table: pd.DataFrame, kind: str = "") -> str:
+    def cell(name: Any, value: object) -> str:
+        if isinstance(value, bool):
+            return "yes" if value else "no"
+        if not isinstance(value, float):
+            return f"{value:,}" if isinstance(value, int) else str(value).upper() if name == "metric" else str(value)
+        is_percent = name in ("q", "accuracy", "delta_q") or name.startswith("Q ")
         return (
-            f'<style>{STYLE}</style><section class="recgap-audit tex2jax_ignore mathjax_ignore">'
-            f"<h{level}>Which circuit is better?</h{level}>{about}{''.join(sections)}</section>"
+            "–" if value != value else format(value, "z.1f" if is_percent else "z.3f" if abs(value) >= 0.01 else "z.2g")
         )
 
-    def _meaning_of_q(self) -> str:
-        answers = self.task.splits["test"][0].answers
-        if answers and answers.q_is_accuracy:
-            return "how often a circuit's top answer is a right one"
-        if any(prompts.answers and prompts.answers.pooled for prompts in self.task.splits["test"]):
-            return (
-                "how often a circuit's top answer is the intact model's, or with several right ones, as right or wrong"
-            )
-        choice = "answer" if answers else "token, over the whole vocabulary,"
-        return f"how often a circuit's top {choice} is the intact model's"
-
-    def _faithfulness(self) -> list[str]:
-        rows = self.scores.query("split == 'validation'").drop(columns=["size", "split", "q"]).dropna(axis=1, how="all")
-        return (
-            UNFINISHED
-            if rows.empty
-            else ["On validation prompts. Lower KL is better, and higher LD and PD.", _table(rows)]
-        )
-
-    def _misranking(self) -> list[str]:
-        if self.misranked.columns.empty:
-            return UNFINISHED
-        if self.misranked.empty:
-            return ["No score prefers a circuit with a lower Q."]
-        text = (
-            "Each of these prefers the circuit with the lower Q. "
-            f"A pair that is not decided is {TOO_CLOSE}, so there the score may be right."
-        )
-        return [
-            text,
-            _table(self.misranked[["metric", "intervention", "better", "worse", "delta_q", "gap", "decided"]]),
-        ]
-
-    def _restoration(self) -> list[str]:
-        if self.repairs.columns.empty:
-            return UNFINISHED
-        if self.repairs.empty:
-            return [
-                "Not tried."
-                if self.misranked["decided"].any()
-                else "No decided pair is misranked, so there is nothing to repair."
-            ]
-        text = (
-            "For each decided pair that is misranked, a share of the receivers read their excluded edges from the "
-            "intact run, in both circuits. A repair is confirmed if the score then prefers the better circuit on "
-            "validation and on test prompts: a negative gap."
-        )
-        shown = ["metric", "intervention", "better", "worse", "level", "validation_gap", "test_gap", "confirmed"]
-        return [text, _table(self.repairs[shown])]
-
-    def _intervals(self) -> Figure:
-        rows = self.verdicts
-        figure = Figure(figsize=(7, 0.9 + 0.28 * len(rows)), layout="constrained")
-        axes, colors = figure.subplots(), [GREY if verdict == TOO_CLOSE else BLUE for verdict in rows["verdict"]]
-        axes.axvline(0, color="black", linewidth=0.6)
-        axes.hlines(rows.index, rows["low"], rows["high"], colors=colors)
-        axes.scatter(rows["delta_q"], rows.index, c=colors, zorder=2)
-        labels = [f"{_short(first)} − {_short(second)}" for first, second in rows[["first", "second"]].to_numpy()]
-        axes.set_yticks(rows.index, labels, parse_math=False)
-        axes.set(xlabel="difference in Q (points); grey is too close to call", ylim=(len(rows) - 0.5, -0.5))
-        axes.spines[["top", "right"]].set_visible(False)
-        return figure
-
-    def _drawings(self) -> list[str]:
-        """Each circuit beside the one with the highest Q."""
-        best, *others = (self.audited[index] for index in (-self.circuits["q"]).argsort(kind="stable"))
-        parts = [
-            "Each circuit beside the one with the highest Q. Grey is shared, and colour is a circuit's own. "
-            f"Dots are heads, and squares MLPs. At most {MOST_DRAWINGS} are drawn; differences.csv lists every edge."
-        ]
-        for other in others[:MOST_DRAWINGS]:
-            figure = Figure(figsize=(8, 2.4 + 0.12 * best.graph.n_layers), layout="constrained")
-            for axes, own, rest, color in zip(
-                figure.subplots(1, 2), (best, other), (other, best), (BLUE, ORANGE), strict=True
-            ):
-                draw_circuit(axes, own, color, against=rest)
-                only = (own.kept & ~rest.kept).sum()
-                axes.set_title(
-                    f"{_short(own.name)}: {only:,} edges of its own", color=color, fontsize=10, parse_math=False
-                )
-            parts.append(_image(figure, f"{best.name} beside {other.name}"))
-        return parts
-
-
-def _table(table: pd.DataFrame) -> str:
-    readable = table.rename(columns=lambda name: HEADINGS.get(name, name.replace("_", " ").capitalize()))
-    for column in readable.select_dtypes(bool):
-        readable[column] = readable[column].map({True: "yes", False: "no"})
-    if "Score" in readable:
-        readable["Score"] = readable["Score"].str.upper()
-    return f"<div>{readable.to_html(index=False, border=0, na_rep='–', float_format='{:.4g}'.format)}</div>"
-
-
-def _image(figure: Figure, description: str) -> str:
-    figure.savefig(png := io.BytesIO(), format="png", dpi=110)
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= 28 else f"{name[:13]}…{name[-14:]}"
+    table = table.dropna(axis=1, how="all")
+    headings = (HEADINGS.get(name, name[0].upper() + name[1:].replace("_", " ")) for name in table.columns)
+    rows = ("".join(f"<td>{escape(cell(*each))}</td>" for each in row.items()) for row in table.to_dict("records"))
+    head, cells = "".join(f"<th>{text}</th>" for text in headings), "".join(f"<tr>{row}</tr>" for row in rows)
+    return f'<div class="frame {kind}"><table><thead><tr>{head}</tr></thead><tbody>{cells}</tbody></table></div>'

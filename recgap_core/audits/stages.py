@@ -4,18 +4,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from recgap_core.audits.findings import circuit_table, difference_table, misranking_table, verdict_table
+from recgap_core.audits.figures import Drawings
+from recgap_core.audits.findings import circuit_table, contrast_table, difference_table, misranking_table
+from recgap_core.audits.result import Audit
+from recgap_core.audits.verdicts import verdict_table
+from recgap_core.circuits.baselines import with_baselines
 from recgap_core.circuits.circuit import Circuit
-from recgap_core.errors import RecgapError, note
+from recgap_core.drawing.verb import attribution
+from recgap_core.errors import RecgapError
 from recgap_core.ranking.restoration import Case, search
+from recgap_core.ranking.uncertainty import Samples
+from recgap_core.runs.evaluation import evaluate
 from recgap_core.runs.runner import Runner
-from recgap_core.runs.scoring import gather, intact_is_right, measurer
+from recgap_core.runs.scoring import measurer
 from recgap_core.scoring.jobs import list_jobs
-from recgap_core.scoring.tables import prompt_table, summary_table
 from recgap_core.tasks.task import Task
-lazy from recgap_core.audits.page import Audit
 
 MOST_CIRCUITS = 30
+HELD_OUT = ("test", "resample")
 
 
 def audits(
@@ -33,19 +39,16 @@ def audits(
     task.require_prompts("validation")
     # Mean ablation may lack a bank: say so before any work.
     list_jobs(task, conditions := [("validation", intervention) for intervention in interventions])
-    tested = gather(task, circuits, [("test", "resample")], runner)
-    scores, verdicts = summary_table(circuits, tested), verdict_table(circuits, prompt_table(circuits, tested), task)
-    audit = Audit(task, circuits, circuit_table(circuits, scores), scores, verdicts, difference_table(circuits))
-    audit = replace(audit, remarks=remarks(task, ["test"], runner), inputs=inputs)
-    yield audit
+    yield (audit := replace(_on_test_prompts(task, circuits, runner), inputs=inputs))
 
-    scores = summary_table(circuits, gather(task, circuits, conditions, runner) + tested)
-    misranked = misranking_table(scores, verdicts)
+    scores = evaluate(task, circuits, [*conditions, HELD_OUT], runner).summary()
+    misranked = misranking_table(scores, audit.verdicts)
     flagged = misranked.loc[misranked["decided"], ["better", "worse", "intervention", "metric"]].reset_index(drop=True)
     named = {circuit.name: circuit for circuit in circuits}
     # One seed for all: the cases then share their restored circuits.
     cases = [Case(named[better], named[worse], *rest) for better, worse, *rest in flagged.to_numpy() if attempts]
-    audit = replace(audit, scores=scores, misranked=misranked)
+    drawings = Drawings(task, [named[name] for name in audit.q.index], attribution(task, runner))
+    audit = replace(audit, scores=scores, misranked=misranked, drawings=drawings)
     if cases:
         yield audit
 
@@ -54,10 +57,22 @@ def audits(
     yield replace(audit, repairs=flagged.merge(found, left_index=True, right_on="case").drop(columns="case"))
 
 
-def remarks(task: Task, splits: Sequence[str], runner: Runner) -> list[str]:
-    """On a user's task: what was read, and whether the model does the task at all."""
-    if not task.reading or not (right := intact_is_right(task, splits, runner)):
-        return [task.reading] if task.reading else []
-    text = f"{task.name}: the intact model's accuracy is {sum(right) / len(right):.0%} on {len(right):,} prompts"
-    note(text := text + "; it fails this task, or the answers are swapped" * (2 * sum(right) < len(right)))
-    return [task.reading, text]
+def _on_test_prompts(task: Task, circuits: list[Circuit], runner: Runner) -> Audit:
+    everyone, n = with_baselines(circuits), len(circuits)
+    tested = evaluate(task, everyone, [HELD_OUT], runner)
+    scores, per_prompt = tested.summary(), tested.by_prompt()
+    samples = Samples.among(everyone, per_prompt)
+    table = circuit_table(everyone, scores, samples)
+    return Audit(
+        task,
+        circuits,
+        circuits=table[:n],
+        baselines=table[n:].drop(columns="beats_random").reset_index(drop=True),
+        scores=scores[:n],
+        verdicts=verdict_table(circuits, samples),
+        per_prompt=per_prompt,
+        contrasts=contrast_table(circuits, per_prompt),
+        differences=difference_table(circuits),
+        on_the_model=tested.remark(),
+        model_fails=tested.fails,
+    )

@@ -83,6 +83,11 @@ class Circuit:
         return self.pruned().size
 
     @property
+    def has_no_path(self) -> bool:
+        """Whether it has edges, and still nothing of the prompt can reach the logits."""
+        return bool(self.size and not self.restored and not self.connected_size)
+
+    @property
     def components(self) -> list[str]:
         """The names of its edges, nodes or heads."""
         return self._names(np.concatenate([self.rows[:1], self.rows[1:] > self.rows[0]]))

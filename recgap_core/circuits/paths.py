@@ -4,7 +4,6 @@ import numpy as np
 from jaxtyping import Bool
 
 from recgap_core.circuits.graph import Graph
-lazy from recgap_core.circuits.circuit import Circuit
 
 NO_PATH = "no path of its edges joins the input to the logits, so under resampling it is the empty circuit"
 
@@ -15,10 +14,6 @@ def liveness(
     """One circuit's sources that reach the logits, and those that reach them through a key or a value."""
     (needed,), (early,) = needed_sources(graph, kept[None])
     return needed, early
-
-
-def connected_size(circuit: Circuit) -> int:
-    return circuit.connected_size
 
 
 def connected_edges(

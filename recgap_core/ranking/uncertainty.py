@@ -1,6 +1,7 @@
 """How far a difference between two circuits could be due to the draw of prompts."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import NormalDist
@@ -10,6 +11,8 @@ import pandas as pd
 from jaxtyping import Float
 lazy from scipy.special import stdtrit
 
+from recgap_core.circuits.baselines import empty, full
+from recgap_core.circuits.circuit import Circuit
 from recgap_core.scoring.metrics import METRICS, SHARES
 
 CONFIDENCE = 0.95
@@ -25,6 +28,7 @@ class Difference:
     low: float
     high: float
     prompts_needed: float = math.nan  # for an interval that excludes 0 with probability POWER, if the estimate is right
+    prompts_for_a_point: float = math.nan  # the same, if the difference is one point
 
     @property
     def bounds(self) -> tuple[float, float, float]:
@@ -42,8 +46,11 @@ def paired_difference(first: Float[np.ndarray, " prompt"], second: Float[np.ndar
     centre = differences.sum() / n
     variance = (np.square(differences).sum() + 2 * 100**2) / n - centre**2
     margin, estimate = Z * math.sqrt(variance / n), float(differences.mean())
-    needed = variance * (Z + NormalDist().inv_cdf(POWER)) ** 2 / estimate**2 if abs(estimate) > 1e-9 else math.inf
-    return Difference(estimate, max(-100, centre - margin), min(100, centre + margin), needed)
+    reach = (Z + NormalDist().inv_cdf(POWER)) ** 2
+    needed = variance * reach / estimate**2 if abs(estimate) > 1e-9 else math.inf
+    # Circuits that are a point apart differ on one prompt in a hundred at least, whatever these prompts show.
+    for_a_point = max(variance, 100) * reach
+    return Difference(estimate, max(-100, centre - margin), min(100, centre + margin), needed, for_a_point)
 
 
 def share_interval(percentages: Float[np.ndarray, " prompt"]) -> Difference:
@@ -86,6 +93,12 @@ class Samples:
     rows: pd.DataFrame  # with the columns circuit and text, and the metrics
     whole: str = "full"
     nothing: str = "empty"
+
+    @classmethod
+    def among(cls, circuits: Sequence[Circuit], rows: pd.DataFrame) -> Samples:
+        """The whole model and the empty circuit are among the circuits, by any name."""
+        names = {each.key: each.name for each in circuits}
+        return cls(rows, *(names[end(circuits[0].model, circuits[0].graph).key] for end in (full, empty)))
 
     @cached_property
     def _draws(self) -> pd.DataFrame:

@@ -18,14 +18,7 @@ MOST_BYTES = 200_000_000
 
 
 def read_listing(path: Path, request: Request) -> Listing:
-    data = read_limited(path, "circuit", MOST_BYTES)
-    try:
-        return from_content(_parsed(data, path), request)
-    except RecgapError:
-        raise
-    except (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError) as error:
-        cause = f"{type(error).__name__}: {reason(error)}"
-        raise RecgapError(f"it is not laid out as any circuit file that recgap reads ({cause})") from error
+    return from_content(_parsed(read_limited(path, "circuit", MOST_BYTES), path), request)
 
 
 def from_content(content: Any, request: Request) -> Listing:
@@ -33,7 +26,14 @@ def from_content(content: Any, request: Request) -> Listing:
         content = {key.lower() if isinstance(key, str) else key: value for key, value in content.items()}
     elif not isinstance(content, str | list):
         raise RecgapError('expected a JSON object whose "edges" is a list of names')
-    return next(read for kind, fits, read in FORMATS if isinstance(content, kind) and fits(content))(content, request)
+    try:
+        read = next(read for kind, fits, read in FORMATS if isinstance(content, kind) and fits(content))
+        return read(content, request)
+    except RecgapError:
+        raise
+    except (AttributeError, IndexError, KeyError, RecursionError, TypeError, ValueError) as error:
+        cause = f"{type(error).__name__}: {reason(error)}"
+        raise RecgapError(f"it is not laid out as any circuit that recgap reads ({cause})") from error
 
 
 def _parsed(data: bytes, path: Path) -> Any:
@@ -44,7 +44,7 @@ def _parsed(data: bytes, path: Path) -> Any:
         return content
     try:
         return json.loads(content)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise RecgapError(f"it is not JSON: {error}") from error
 
 

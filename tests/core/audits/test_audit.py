@@ -2,11 +2,13 @@ import re
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import recgap_core as recgap
 from recgap_core.circuits.edits import edit
+from recgap_core.drawing.verb import draw_on_task
 
 TASK = recgap.load_task("interpbench-93-replica", n_prompts=40)
 HOSTILE = "=<script>$x^$</script>"
@@ -48,12 +50,81 @@ def test_flags_are_the_scores_that_prefer_the_lower_q_and_decided_ones_are_resto
 
 
 def test_the_page_stands_alone_and_names_stay_text(audited):
-    _, folder = audited
+    result, folder = audited
     page = (folder / "audit.html").read_text(encoding="utf-8")
     assert "<script" not in page and "&lt;script&gt;$x^$" in page
-    assert {source[:15] for source in re.findall(r'(?:src|href)="([^"]*)', page)} == {"data:image/png;"}
+    assert {source.partition(";")[0] for source in re.findall(r'src="([^"]*)', page)} == {"data:image/svg+xml"}
+    assert sorted(re.findall(r'href="([^"]*)', page)) == sorted(path.name for path in folder.glob("*.csv"))
+    assert "href" not in result._repr_html_()  # a notebook has no files beside it
     for path in folder.glob("*.csv"):
         assert not pd.read_csv(path, dtype=str).stack().str.startswith("=", na=False).any()
+
+
+def test_the_page_opens_with_the_winner_and_draws_names_in_any_script(audited):
+    good, poor = audited[0].audited[::3][:2]
+    result = recgap.audit({"悪い回路": poor, "好的电路": good}, TASK, attempts=0)
+    page, q = result._repr_html_(), result.q
+    opening = f"好的电路 is the better circuit: its Q is {q.max():.1f}%, against {q.min():.1f}% for 悪い回路."
+    assert re.search("<p.*?>(?:<b>)?(.*?)<", page)[1] == str(result).splitlines()[0] == opening
+    shared = draw_on_task(TASK, result.drawings.strengths, *result.audited[::-1])
+    assert shared._repr_html_() in page and "only 悪い回路" in shared.svg
+    assert audited[0].headline.startswith("There is no clear winner: good, twin")
+
+
+def test_baselines_stand_beside_the_circuits_and_leave_the_released_rows_alone(audited):
+    result, _ = audited
+    names = [circuit.name for circuit in result.audited]
+    assert result.circuits["circuit"].tolist() == result.scores["circuit"].unique().tolist() == names
+    assert list(result.circuits)[:5] == ["circuit", "unit", "size", "connected_size", "q"]
+    assert list(result.verdicts)[:9] == (
+        ["first", "second", "verdict", "delta_q", "low", "high", "test_prompts", "prompts_needed", "statement"]
+    )
+    ends = recgap.score(["full", "empty", "random"], TASK, interventions="resample", splits="test")
+    columns = ["size", "q", "accuracy", "faithfulness", "kl"]
+    assert result.baselines["size"].tolist() == [len(TASK.graph.edges), 0, 111, 110]
+    assert result.baselines[columns][:3].to_numpy() == pytest.approx(ends[columns].to_numpy(), abs=1e-4)
+    assert all(name in text for name in result.baselines["circuit"] for text in (str(result), result._repr_html_()))
+    assert "fails" not in str(result)
+
+
+def test_baselines_may_be_audited_too():
+    result = recgap.audit({"all": "full", "mine": TASK.reference.pruned(), "random": "random"}, TASK, attempts=0)
+    assert result.circuits["beats_random"].tolist() == [pd.NA, True, pd.NA]
+    assert result.circuits["faithfulness"][0] == pytest.approx(1)
+
+
+def test_differences_and_contrasts_are_those_of_the_prompts(audited):
+    result, _ = audited
+    rows = recgap.score(result.audited, TASK, interventions="resample", splits="test", per_prompt=True)
+    means = rows.groupby(["circuit", "prompt"])[["q", "kl", "ld", "pd", "faithfulness"]].mean()
+    gaps, pair = means.loc["good"] - means.loc["poor"], "first == 'good' and second == 'poor'"
+    verdict, found = result.verdicts.query(pair).iloc[0], result.contrasts.query(pair)
+    for metric in ("kl", "ld", "pd", "faithfulness"):
+        assert verdict[f"delta_{metric}"] == pytest.approx(gaps[metric].mean())
+        assert verdict[f"{metric}_low"] < gaps[metric].mean() < verdict[f"{metric}_high"]
+    most = gaps.abs().round(4).sort_values(["q", "ld"], ascending=False)[:5]
+    assert found["prompt"].tolist() == most.index.tolist()
+    assert (found["first_ld"] - found["second_ld"]).tolist() == pytest.approx(gaps["ld"][most.index].tolist())
+    assert found["text"].tolist() == [TASK.decode(TASK.splits["test"][0].tokens[at].tolist()) for at in most.index]
+    own = [table.query("circuit == 'good'").reset_index(drop=True) for table in (result.per_prompt, rows)]
+    pd.testing.assert_frame_equal(*own)
+
+
+def test_it_says_when_the_model_fails_or_a_circuit_has_no_path():
+    def swapped(prompts):
+        return replace(prompts, answers=replace(prompts.answers, correct=np.roll(prompts.answers.correct, 1, axis=2)))
+
+    task = replace(TASK, splits={split: list(map(swapped, groups)) for split, groups in TASK.splits.items()})
+    result = recgap.audit({"mine": TASK.reference.pruned(), "cut": ["input->m0", "m1->logits"]}, task, attempts=0)
+    for text in (str(result), result._repr_html_()):
+        assert "it fails this task" in text and "cut has no path from the input to the logits" in text
+        assert "random circuit of the same size: cut." in text
+
+
+def test_circuits_that_differ_only_in_positions_have_differences():
+    shared = ["input->m0", "m0->logits@3"]
+    result = recgap.audit({"a": [*shared, "m0->logits@4"], "b": [*shared, "m0->logits@5"]}, TASK, attempts=0)
+    assert result.differences.to_numpy().tolist() == [["m0->logits@4", "a"], ["m0->logits@5", "b"]]
 
 
 def test_repeating_the_test_prompts_does_not_narrow_an_interval(audited):

@@ -159,7 +159,7 @@ def test_no_pickles_code_is_run(read, tmp_path):
         (prune_scores() | {"blocks.0.hook_mlp_in": torch.zeros(7, 4)}, "c.pkl", "same number of positions"),
         ({"blocks.0.hook_mlp_in": torch.zeros(13)}, "c.pkl", "has 13 sources"),
         ({"ioi": {}, "docstring": {}}, "c.pkl", "several results"),
-        ({"edges_in_graph": 3}, "c.pt", "not laid out as any circuit file"),
+        ({"edges_in_graph": 3}, "c.pt", "not laid out as any circuit"),
         (b"PK\x03\x04 cut short", "c.pt", "not a saved circuit"),
         ("my circuit\ninput->m0", "c.txt", "'my circuit' is not an edge"),
         ("\n", "c.txt", "lists no edges"),
