@@ -1,6 +1,6 @@
 """Slow, obvious implementations that the engine is held to, and tiny random models to run them on."""
 
-from functools import partial
+from functools import cache, lru_cache, partial
 
 import torch
 import torch.nn.functional as F
@@ -129,12 +129,12 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), resto
     """One circuit on one prompt: at each receiver, take every excluded source out and put its replacement in."""
     tokens = torch.as_tensor(tokens)
     restored = {circuit.graph.receivers[index] for index in circuit.restored}
-    intact = run_hooked(model, tokens if restorer is None else restorer)[1]
+    intact = plain_outputs(model, tokens if restorer is None else restorer)
     kept, spared = (holds(each, len(tokens)) for each in (circuit, circuit.spared))
     if intervention == "resample":
-        replacement = run_hooked(model, torch.as_tensor(donor))[1]
+        replacement = plain_outputs(model, donor)
     elif intervention == "mean":
-        runs = [run_hooked(model, torch.as_tensor(prompt))[1] for prompt in bank]
+        runs = [plain_outputs(model, prompt) for prompt in bank]
         replacement = {
             name: torch.stack(
                 [
@@ -158,13 +158,25 @@ def slow_logits(model, circuit, tokens, intervention, donor=None, bank=(), resto
     return run_hooked(model, tokens, ablate)[0]
 
 
+def plain_outputs(model, tokens):
+    """Each circuit of a pool needs the same ones."""
+    return _plain_outputs(model, tuple(torch.as_tensor(tokens).tolist()))
+
+
+@lru_cache(maxsize=32)
+def _plain_outputs(model, tokens):
+    return run_hooked(model, torch.tensor(tokens))[1]
+
+
 def holds(circuit, length):
     """From an edge to the positions at which the circuit's own names keep it."""
     listed, excepted = (set(circuit.edges), set(circuit.exceptions)) if circuit else ((), ())
 
+    column = cache(lambda flags: torch.tensor(flags)[:, None])
+
     def where(edge):
         names = [f"{edge}@{at}" for at in range(length)]
-        return torch.tensor([[(edge in listed or name in listed) and name not in excepted] for name in names])
+        return column(tuple((edge in listed or name in listed) and name not in excepted for name in names))
 
     return where
 

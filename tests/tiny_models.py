@@ -1,11 +1,12 @@
 """Random two-layer models as Hugging Face saves them, with GPT-2's tokenizer and non-trivial norms and biases."""
 
 import shutil
+from functools import cache
 
 import torch
 lazy from transformers import AutoConfig, AutoModelForCausalLM
 
-from recgap_core.models.checkpoint import fetch
+from recgap_core.models.checkpoint import fetch, read_tokenizer
 
 SIZES = {"num_hidden_layers": 2, "num_attention_heads": 4, "hidden_size": 16, "intermediate_size": 24}
 LLAMA3_ROPE = {
@@ -39,6 +40,16 @@ FAMILIES = {
 }
 
 
+@cache
+def tokenizer_file():
+    return fetch("openai-community/gpt2", "tokenizer.json")
+
+
+@cache
+def gpt2_tokenizer():
+    return read_tokenizer(tokenizer_file())
+
+
 def save_tiny(family, folder, seed=0, **options):
     kind, settings = FAMILIES[family]
     torch.manual_seed(seed)
@@ -47,5 +58,5 @@ def save_tiny(family, folder, seed=0, **options):
     for parameter in model.parameters():
         torch.nn.init.normal_(parameter, std=0.4)
     model.save_pretrained(folder, **options)
-    shutil.copyfile(fetch("openai-community/gpt2", "tokenizer.json"), folder / "tokenizer.json")
+    shutil.copyfile(tokenizer_file(), folder / "tokenizer.json")
     return model

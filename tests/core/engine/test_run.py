@@ -74,7 +74,8 @@ def test_batch_size_and_company_change_nothing(scene, intervention, batch_size):
 def test_execution_strategy_changes_nothing(limits, scene, intervention):
     circuits = [*scene.circuits, full("tiny", scene.circuits[0].graph)]
     expected = scene.logits(circuits, intervention)
-    with pytest.MonkeyPatch.context() as patch, threads.torch_threads(2):
+    n_threads = 2 if limits[0][0] is threads else 1  # on a busy machine, a second thread spins for most of the time
+    with pytest.MonkeyPatch.context() as patch, threads.torch_threads(n_threads):
         for limit in limits:
             patch.setattr(*limit)
         assert_close(scene.logits(circuits, intervention), expected)

@@ -87,7 +87,7 @@ def test_files_come_from_the_published_repositories(docstring_folder, monkeypatc
     publish_case(docstring_folder, 45)
     asked = []
     monkeypatch.setattr(
-        "huggingface_hub.hf_hub_download", lambda *file: asked.append(file) or docstring_folder / file[1]
+        "huggingface_hub.hf_hub_download", lambda *file, revision: asked.append(file) or docstring_folder / file[1]
     )
     assert_scores_as_its_replica("docstring", None)
     assert_scores_as_its_replica("interpbench-45", None)
@@ -101,7 +101,7 @@ def test_files_come_from_the_published_repositories(docstring_folder, monkeypatc
 
 @pytest.mark.parametrize("name", ["docstring", "interpbench-45"])
 def test_failed_download_names_the_replica_and_does_not_use_it(name, monkeypatch):
-    def unreachable(*file):
+    def unreachable(*file, revision):
         raise ConnectionError("no route\nto the hub")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", unreachable)

@@ -14,7 +14,7 @@ from recgap_core.circuits.circuit import Circuit
 from recgap_core.discovery.acdc import acdc
 from recgap_core.discovery.attribution import eap
 from recgap_core.discovery.problem import Problem
-from recgap_core.models.checkpoint import Checkpoint, fetch, read_tokenizer
+from recgap_core.models.checkpoint import Checkpoint
 from recgap_core.scoring.jobs import list_jobs
 from recgap_core.scoring.metrics import LD
 from recgap_core.scoring.scorer import Scorer
@@ -22,7 +22,7 @@ from recgap_core.tasks.prompts import Answers, Prompts
 from recgap_core.tasks.task import Task
 from tests.oracles import STYLES, random_model, random_style, run_hooked, slow_logits
 from tests.strategies import interventions, random_circuit, seeds
-from tests.tiny_models import save_tiny
+from tests.tiny_models import gpt2_tokenizer, save_tiny
 
 
 def random_task(seed, n_right, styles=STYLES):
@@ -109,7 +109,7 @@ def test_acdc_measures_what_scoring_does(seed, n_right):
 
 @pytest.mark.parametrize("family", ["gpt2", "pythia"])
 def test_the_whole_model_has_the_log_probabilities_of_transformers(family, tmp_path):
-    theirs, tokenizer = save_tiny(family, tmp_path), read_tokenizer(fetch("openai-community/gpt2", "tokenizer.json"))
+    theirs, tokenizer = save_tiny(family, tmp_path), gpt2_tokenizer()
     rows = [
         ("The capital of Slovenia is", " Ljubljana", [" Oslo", " Buenos Aires"]),
         ("The capital of Iceland is", " Reykjavik", [" Ouagadougou", " Rome"]),

@@ -14,6 +14,7 @@ from recgap_core.models.checkpoint import fetch, read_tokenizer
 from recgap_core.tasks.own import DEALT_SPLITS
 from tests.core.tasks.test_own import contents
 from tests.strategies import seeds
+from tests.tiny_models import gpt2_tokenizer
 
 NAMES = ["Ruth", "Carl", "Grace", "Frank", "Helen", "Simon", "Kate", "Louis"]
 TEXTS = [f"Then, {a} and {b} went to the park. {b} gave a map to" for a, b in zip(NAMES, NAMES[1:], strict=False)]
@@ -30,7 +31,7 @@ USUAL = [
 
 
 def ids(text):
-    return read_tokenizer(fetch("openai-community/gpt2", "tokenizer.json")).encode(text).ids
+    return gpt2_tokenizer().encode(text).ids
 
 
 @pytest.fixture(scope="module")
