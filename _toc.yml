@@ -11,6 +11,7 @@ parts:
       - file: notebooks/restoration
   - caption: Beyond the paper
     chapters:
+      - file: notebooks/study
       - file: notebooks/noise
       - file: notebooks/context
       - file: notebooks/selection

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import pandas as pd
-from IPython.display import HTML, display
+from IPython.display import HTML
 
 from recgap_book.discovery import discoveries, discovery_pools
 from recgap_book.figures import figure, panels
@@ -109,9 +109,6 @@ class View:
     def html(self, share: int = 40) -> str:
         """All three, for a page with no controls."""
         return self.pool_html() + (self.pair_html(0) + self.repair_html(0, share) if len(self.misranked) else "")
-
-    def show_pair(self, pair: int) -> None:
-        display(HTML(self.pair_html(pair)))
 
 
 def verdict(metric: str, gap: float, sign: float) -> str:

@@ -1,28 +1,30 @@
-from dataclasses import replace
-
+import pandas as pd
 import pytest
 
 from recgap_book.grouped import Interval
-from recgap_book.scorecard import Claim, scorecard
-from recgap_book.settings import PROFILES, Settings, with_shipped
-from recgap_core.runs.runner import Runner
+from recgap_book.scorecard import scorecard, scorecard_markdown
+from recgap_book.study.repairs import PAPERS_SEARCH, Lead
 
 
-@pytest.mark.parametrize(
-    ("excess", "verdict"),
-    [
-        (Interval(5, 1, 9), "reproduced"),
-        (Interval(5, -1, 11), "undecided"),
-        (Interval(5, 0, 50), "undecided"),
-        (None, "undecided"),
-    ],
-)
-@pytest.mark.parametrize("paper", [15, 90])
-def test_only_the_lead_over_the_floor_decides(excess, verdict, paper):
-    assert Claim("", "", paper, Interval(15, 3, 25), 10, excess).verdict == verdict
+def pairs_of(**states):
+    rows = [(source, state, index) for source, own in states.items() for index, state in enumerate(own)]
+    return pd.DataFrame(rows, columns=["source", "state", "couple"]).assign(leads=True)
 
 
-def test_replicas_give_no_figure_and_no_verdict(tmp_path):
-    settings = Settings(("interpbench-97-replica",), PROFILES["paper"], "", Runner.of(with_shipped(tmp_path)))
-    settings = replace(settings, profile=replace(settings.profile, n_cases=0))
-    assert {(claim.ours, claim.verdict) for claim in scorecard(settings.tasks(), settings)} == {(None, "undecided")}
+def test_only_confirmed_pairs_earn_a_verdict():
+    pairs = pairs_of(edits=["undecided"] * 30, eap=["misranked"] * 6 + ["right"] * 24)
+    edits, eap, *others = scorecard(pairs, {}, on_replicas=False)
+    assert [claim.verdict for claim in others] == ["not yet studied"] * 4
+    assert (edits.verdict, eap.verdict) == ("undecided", "reproduced")
+    assert "20.0% (interval" in scorecard_markdown([eap])
+
+
+@pytest.mark.parametrize(("low", "high", "verdict"), [(1, 9, "reproduced"), (-1, 9, "undecided"), (-9, -1, "refuted")])
+def test_restoration_is_judged_by_its_lead_and_not_by_nearness_to_the_paper(low, high, verdict):
+    claim, *_ = scorecard(pairs_of(), {PAPERS_SEARCH: Lead(96, 92, Interval(4, low, high))}, on_replicas=False)
+    assert claim.verdict == verdict
+
+
+def test_replicas_earn_no_verdict():
+    claim, *_ = scorecard(pairs_of(eap=["misranked"] * 30), {}, on_replicas=True)
+    assert "replicas" in claim.verdict

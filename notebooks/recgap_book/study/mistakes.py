@@ -32,12 +32,12 @@ def agreements(ledger: Ledger, runner: Runner) -> pd.DataFrame:
     subject, task, tables = ledger.subject, ledger.subject.task, []
     good = (pool for pool in ledger.pools if pool.level == "good" and pool.source != "across")
     circuits = [each for pool in good for each in pool.circuits if seed_of(each) < subject.plan.few_seeds]
-    right = is_right(subject, runner)
+    right = is_right(subject, runner) if circuits else pd.Series(dtype=bool)
     for model, ids in {"right": right.index[right], "wrong": right.index[~right]}.items():
         groups = chosen(subject.fresh, list(ids[: min(len(ids), subject.plan.mistakes) // BLOCK * BLOCK]))
         # Greater-Than's own Q asks for a right answer, and not for the model's.
         groups = [replace(each, answers=replace(each.answers, q_is_accuracy=False)) for each in groups if each.answers]
-        for intervention in ("resample", "mean") if groups and circuits else ():
+        for intervention in ("resample", "mean") if groups else ():
             q = block_means(task, circuits, [Round.of(task, groups, intervention, BLOCK)], runner)[:, Q]
             seeds, blocks = np.meshgrid(list(map(seed_of, circuits)), range(q.shape[1]), indexing="ij")
             labels = {

@@ -1,7 +1,7 @@
 """Everything that the study fixes before it sees a result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 PYTHIA, SMOL = "EleutherAI/pythia-160m", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -48,6 +48,16 @@ class Plan:
     mistakes: int = 500  # at most, and as many prompts on which it is right
 
 
+# The part of the plan that has been run, and is shipped. It grows by seeds and looks, never by what they showed.
+SO_FAR = replace(
+    Plan(),
+    subjects=(("ioi-mixed", "gpt2"), ("greater-than", "gpt2")),
+    seeds={"eap": 2, "eap-ig": 2},
+    few_seeds=0,
+    acdc={},
+    reach={"gpt2": 2000},
+    couples=0,
+)
 QUICK = Plan(
     subjects=(("greater-than", "gpt2"),),
     seeds={"eap": 2, "eap-ig": 4, "edge-sp": 2},

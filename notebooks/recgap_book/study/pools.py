@@ -141,7 +141,7 @@ def planned(subject: Subject, sizes: dict[str, dict[str, int]]) -> Iterator[tupl
     for method, own in sizes.items():
         for level, size in own.items():
             yield method, level, [(method, size, seed) for seed in range(plan.seeds[method])]
-    for level, size in sizes.get("edge-sp", {}).items():
+    for level, size in sizes.get("edge-sp", {}).items() if plan.few_seeds else ():
         met = [(method, size, seed) for method, n in plan.seeds.items() for seed in range(min(n, plan.few_seeds))]
         yield "across", level, met + by_acdc * (level == "reference")
 

@@ -44,6 +44,8 @@ def couples_of(ledger: Ledger) -> list[Case]:
     wrong, right = (pairs[pairs["state"] == state] for state in ("misranked", "right"))
     taken, cases = set[Circuit](), list[Case]()
     for _, row in wrong.iloc[random_stream("couples").permutation(len(wrong))].iterrows():
+        if len(cases) == 2 * ledger.subject.plan.couples:
+            break
         rivals = right[(right["source"] == row["source"]) & (right["level"] == row["level"])]
         rivals = rivals.loc[[(taken | set(row["pair"])).isdisjoint(pair) for pair in rivals["pair"]]]
         distance = (np.log(rivals["delta_score"].abs()) - np.log(abs(row["delta_score"]))).abs()
@@ -53,8 +55,6 @@ def couples_of(ledger: Ledger) -> list[Case]:
                 better, worse = each["pair"][:: 1 if each["delta_score"] < 0 else -1]
                 cases.append(Case(better, worse, "resample", seed=seed))
                 taken.update(each["pair"])
-        if len(cases) == 2 * ledger.subject.plan.couples:
-            break
     return cases
 
 

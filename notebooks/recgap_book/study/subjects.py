@@ -9,7 +9,7 @@ import numpy as np
 
 from recgap_book.panel import ON, label
 from recgap_book.settings import Settings
-from recgap_book.study.plan import PYTHIA, QUICK, SMOL, Plan
+from recgap_book.study.plan import PYTHIA, QUICK, SMOL, SO_FAR, Plan
 from recgap_core.errors import RecgapError
 from recgap_core.stable import random_stream
 from recgap_core.tasks.built_in import load_task
@@ -68,9 +68,9 @@ def chosen(groups: Sequence[Prompts], ids: Sequence[int]) -> list[Prompts]:
     return [group[rows] for group in groups if len(rows := np.flatnonzero(np.isin(group.ids, ids)))]
 
 
-def subjects_of(settings: Settings, is_planned: bool) -> list[Subject]:
-    """The plan's tasks, or else those that the settings name."""
-    plan = Plan() if settings.profile.thorough else QUICK
+def subjects_of(settings: Settings, is_planned: bool, is_whole: bool = False) -> list[Subject]:
+    """The plan's tasks, or else those that the settings name. Of its own tasks, what is shipped unless `is_whole`."""
+    plan = QUICK if not settings.profile.thorough else SO_FAR if is_planned and not is_whole else Plan()
     plan = replace(plan, budgets={**plan.budgets, **settings.profile.budgets})
     tasks = [load_task(name, model=model) for name, model in plan.subjects] if is_planned else settings.tasks()
     return [Subject.of(task, plan) for task in tasks]

@@ -5,7 +5,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 
-from recgap_book.panel import PAPER_INTERVENTIONS
 from recgap_book.study.blocks import Round, block_means
 from recgap_book.study.ledger import Ledger
 from recgap_book.study.pools import discovered, seed_of
@@ -25,7 +24,7 @@ def verify_blocks(ledger: Ledger, runner: Runner, seed: int = 0, n_circuits: int
         random_stream("verification", subject.name, seed),
         [c for pool in ledger.pools for c in pool.circuits],
     )
-    for name in PAPER_INTERVENTIONS:
+    for name in dict.fromkeys(name for name, _ in ledger.means):
         scored = list({each.key: each for each in circuits if (name, each.key) in ledger.means}.values())
         sample = [scored[index] for index in stream.permutation(len(scored))[:n_circuits]]
         at = stream.randint(min(ledger.means[name, each.key].shape[1] for each in sample))
