@@ -201,13 +201,15 @@ def load_circuit(
     size: int | None = None,
     ranking: str | None = None,
     columns: str | Chosen | None = None,
+    spans: str | Sequence[int] | None = None,
 ) -> Circuit:
     """A circuit of the task's model, from a file, the word "reference", a list of edges or heads, or a dict of scores.
 
     With a `size`, whatever has scores gives its strongest components, by the "absolute" or the "signed" `ranking`.
-    `columns` says which column of a table plays which role, as in `{"score": "eap", "kept": None}`.
+    `columns` says which column of a table plays which role, as in `{"score": "eap", "kept": None}`. `spans` gives
+    the position at which each span of a PEAP file starts, and last the prompts' length.
     """
-    return Loader(task_of(task), size, ranking, columns).one(circuit)[0]
+    return Loader(task_of(task), size, ranking, columns, spans).one(circuit)[0]
 
 
 def export_eap_ig(circuit: CircuitLike, task: Task | str, path: str | Path, **options: Any) -> None:

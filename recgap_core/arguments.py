@@ -37,6 +37,7 @@ class Loader:
     size: int | None = None
     ranking: str | None = None
     columns: str | Chosen | None = None
+    spans: str | Sequence[int] | None = None
 
     def one(self, given: CircuitLike, name: str | None = None, keeps_scores: bool = False) -> tuple[Circuit, Listing]:
         """With the listing that chose it. Says what it read, and what the user may not expect."""
@@ -114,6 +115,7 @@ class Loader:
             wants_scores,
             chosen_columns(self.columns),
             keeps_scores,
+            whole_numbers("spans", self.spans),
         )
         if path := path_of(given):
             return read_listing(path, request)
@@ -129,6 +131,19 @@ def task_of(task: Task | str) -> Task:
 
 def path_of(given: object) -> Path | None:
     return resolved(given) if isinstance(given, str | os.PathLike) and not _is(given, *WORDS) else None  # type: ignore[arg-type]
+
+
+def whole_numbers(name: str, given: str | Sequence[int] | None) -> list[int] | None:
+    """From a list, or from text with commas."""
+    if given is None:
+        return None
+    try:
+        listed = [int(part) for part in given.split(",")] if isinstance(given, str) else list(given)
+    except TypeError, ValueError:
+        listed = []
+    if not listed:
+        raise RecgapError(f"{name} must be a list of whole numbers, such as 2,10,15, not {given!r}")
+    return [require_count(f"each of the {name}", number, 0) for number in listed]
 
 
 def _joined(*remarks: str) -> str:

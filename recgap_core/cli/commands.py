@@ -30,7 +30,7 @@ def audit(arguments: Namespace) -> None:
 
 
 def curve(arguments: Namespace) -> None:
-    options = _given(arguments, "out", "sizes", "convention", "intervention", "split", "random", "columns")
+    options = _given(arguments, "out", "sizes", "convention", "intervention", "split", "random", "columns", "spans")
     print(recgap.curve(arguments.circuits, _task(arguments, arguments.intervention in (None, "resample")), **options))
     print(f"The picture and the tables are in {arguments.out}")
 
@@ -45,7 +45,7 @@ def discover(arguments: Namespace) -> None:
     task = _task(arguments)
     found = recgap.discover(task, **_given(arguments, "method", "unit", "seed", *SETTINGS))
     _write(found, task, arguments)
-    print(f"{arguments.out}: {found.circuit.size} {found.circuit.unit}s, {found.connected_size} of them connected")
+    _report(found.circuit, arguments.out)
 
 
 def combine(arguments: Namespace) -> None:
@@ -54,16 +54,14 @@ def combine(arguments: Namespace) -> None:
         raise RecgapError("a complement takes one circuit, and the other operations two or more")
     task, options = _task(arguments), {name: getattr(arguments, name) for name in ("size", "ranking", "columns")}
     first, *others = (recgap.load_circuit(each, task, **options) for each in arguments.circuits)
-    _write(
-        ~first if is_complement else reduce(getattr(recgap.Circuit, arguments.operation), others, first),
-        task,
-        arguments,
-    )
+    result = ~first if is_complement else reduce(getattr(recgap.Circuit, arguments.operation), others, first)
+    _write(result, task, arguments)
+    _report(result, arguments.out)
 
 
 def convert(arguments: Namespace) -> None:
     _check_output(arguments.out, [*arguments.circuits, arguments.prompts])
-    options = {name: getattr(arguments, name) for name in ("size", "ranking", "columns")}
+    options = {name: getattr(arguments, name) for name in ("size", "ranking", "columns", "spans")}
     _write(arguments.circuits[0], _task(arguments), arguments, **options)
 
 
@@ -109,6 +107,10 @@ def _given(arguments: Namespace, *names: str) -> dict[str, Any]:
     """The options that were given, so that defaults stand in one place: the API."""
     wanted = ("size", "ranking", "store", "device", "scheduler", *names)
     return {name: value for name, value in vars(arguments).items() if name in wanted and value is not None}
+
+
+def _report(circuit: recgap.Circuit, out: Path) -> None:
+    print(f"{out}: {circuit.size} {circuit.unit}s, {circuit.connected_size} of them connected")
 
 
 def _write(circuit: Any, task: Any, arguments: Namespace, **options: Any) -> None:

@@ -57,6 +57,7 @@ def _curve(command: ArgumentParser) -> None:
     command.add_argument("--intervention", help="resample, mean or zero (default: resample)")
     command.add_argument("--split", help="validation or test (default: test)")
     command.add_argument("--no-random", dest="random", action="store_false", help="leave out the random ranking")
+    _add_spans(command)
     _add_output(command, "DIR", "the folder for the picture and the CSVs")
 
 
@@ -87,6 +88,7 @@ def _combine(command: ArgumentParser) -> None:
 
 def _convert(command: ArgumentParser) -> None:
     _add_circuit_options(command, 1)
+    _add_spans(command)
     _add_circuit_output(command)
 
 
@@ -97,6 +99,10 @@ def _add_output(command: ArgumentParser, kind: str, purpose: str) -> None:
 def _add_circuit_output(command: ArgumentParser) -> None:
     _add_output(command, "FILE", "the circuit file to write")
     command.add_argument("--format", choices=["recgap", "eap-ig"], default="recgap", help="(default: recgap)")
+
+
+def _add_spans(command: ArgumentParser) -> None:
+    command.add_argument("--spans", metavar="N,N,...", help="for PEAP's files: each span's start, and then the length")
 
 
 def _add_interventions(command: ArgumentParser) -> None:

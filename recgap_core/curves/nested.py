@@ -11,7 +11,7 @@ from recgap_core.circuits.baselines import random_order
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.formats.listing import Listing
 from recgap_core.circuits.graph import Graph
-from recgap_core.errors import RecgapError, about, note, require_count
+from recgap_core.errors import RecgapError, about, note
 
 SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)  # MIB's
 
@@ -79,9 +79,9 @@ def _steps(sizes: Sequence[int] | None, n_components: int, is_mib: bool) -> list
         return [(int(share * n_components), share) for share in SHARES]
     if sizes is None:
         sizes = [max(1, int(share * n_components)) for share in SHARES]
-    if (largest := max(require_count("a size", size, 0) for size in sizes)) > n_components:
+    if (largest := max(sizes)) > n_components:
         raise RecgapError(f"the size {largest:,} is beyond the graph's {n_components:,} components")
-    return [(size, size / n_components) for size in sorted(set(map(int, sizes)))]
+    return [(size, size / n_components) for size in sorted(set(sizes))]
 
 
 def _order(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from recgap_core.arguments import Circuits, Loader, task_of
+from recgap_core.arguments import Circuits, Loader, task_of, whole_numbers
 from recgap_core.circuits.circuit import RANKINGS
 from recgap_core.columns import Chosen
 from recgap_core.curves.nested import points
@@ -34,6 +34,7 @@ def curve(
     random: bool = True,
     out: str | Path | None = None,
     columns: str | Chosen | None = None,
+    spans: str | Sequence[int] | None = None,
     store: Store | str | Path | None = None,
     device: str = "auto",
     scheduler: str | None = None,
@@ -49,9 +50,11 @@ def curve(
     require_known("convention", "mib" if convention is None else convention, ["mib"])
     if convention and sizes is not None:
         raise RecgapError("the convention mib has its own sizes; give one or the other")
-    listings, files = Loader(task := task_of(task), columns=columns).listings(rankings)
+    listings, files = Loader(task := task_of(task), columns=columns, spans=spans).listings(rankings)
     chance = ("random (baseline)" if "random" in listings else "random") if random else None
-    found = points(listings, task.checkpoint.name, task.graph, ranking, _sizes(sizes), bool(convention), chance)
+    found = points(
+        listings, task.checkpoint.name, task.graph, ranking, whole_numbers("sizes", sizes), bool(convention), chance
+    )
     inputs = [*files, task.path]
     if out:
         FOLDER.prepare(resolved(out), inputs)
@@ -78,15 +81,3 @@ def _no_better_than(chance: str | None, areas: pd.DataFrame, comparisons: pd.Dat
     """The signed rankings whose CPR is not above the random one's."""
     signed = comparisons["first"].isin(areas.loc[areas["ranking"] == "signed", "circuit"])
     return comparisons.loc[signed & (comparisons["second"] == chance) & (comparisons["cpr"] <= 0), "first"]
-
-
-def _sizes(sizes: str | Sequence[int] | None) -> list[int] | None:
-    if sizes is None:
-        return None
-    try:
-        listed = [int(part) for part in sizes.split(",")] if isinstance(sizes, str) else list(sizes)
-    except TypeError, ValueError:
-        listed = []
-    if not listed:
-        raise RecgapError(f"sizes must be a list of whole numbers, such as 10,100,1000, not {sizes!r}")
-    return listed

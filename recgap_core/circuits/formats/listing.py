@@ -35,6 +35,7 @@ class Request:
     is_cut: bool = False  # to a size, so its scores matter
     columns: Chosen = field(default_factory=dict)
     keeps_scores: bool = False  # although it is not cut
+    spans: Sequence[int] | None = None  # for PEAP: where each span starts, and the prompts' length
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 import io
 import pickle
+import re
 import zipfile
 from typing import Any
 
+import numpy as np
 import torch
 
 from recgap_core.errors import RecgapError, reason
@@ -18,10 +20,44 @@ class TorchIndex:
     hashable_tuple: tuple[int | None, ...]
 
 
+class Fields(dict[str, Any]):
+    """Stands in for PEAP's classes. Its edges are keys."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __setstate__ = dict.update  # type: ignore[assignment]
+
+
+class _NumberType:
+    """Stands in for NumPy's dtype, whose own unpickling trusts the file."""
+
+    def __init__(self, code: str, *flags: object) -> None:
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = state[1] + self.code  # the byte order
+
+    def read(self, data: bytes) -> np.ndarray:
+        if not re.fullmatch(r"[<>|][biuf]\d", self.code):
+            raise RecgapError("it holds a NumPy array of something other than numbers")
+        return np.frombuffer(data, self.code)
+
+
+NUMPY = {
+    "dtype": _NumberType,
+    "scalar": lambda kind, data: kind.read(data).item(),
+    "_frombuffer": lambda data, kind, shape, order: kind.read(data).reshape(shape, order=order),
+}
+PEAP_MODULES, PEAP_CLASSES = ("__main__", "pos_aware_edge_attribution_patching"), ("EAPResults", "Edge", "EdgeScore")
+
+
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if name == "TorchIndex" and module.startswith("acdc."):
             return TorchIndex
+        if module in PEAP_MODULES and name in PEAP_CLASSES:
+            return Fields
+        if module.partition(".")[0] == "numpy" and name in NUMPY:
+            return NUMPY[name]
         if (module, name) == ("builtins", "slice"):
             return slice
         raise RecgapError(

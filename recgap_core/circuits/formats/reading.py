@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from recgap_core.circuits.formats import eap_ig, edge_pruning, hooks, own, text
+from recgap_core.circuits.formats import eap_ig, edge_pruning, hooks, own, peap, text
 from recgap_core.circuits.formats.listing import Listing, Request, from_names, from_values
 from recgap_core.errors import RecgapError, reason
 from recgap_core.files import as_text, read_limited
@@ -78,6 +78,7 @@ FORMATS: list[tuple[type, Callable[[Any], object], Callable[[Any, Request], List
     (list, lambda items: True, hooks.from_saved_edges),
     (dict, lambda fields: isinstance(_first(fields), tuple), hooks.from_subgraph),
     (dict, lambda fields: "edges_in_graph" in fields, eap_ig.from_tensors),
+    (dict, lambda fields: "span_names" in fields, peap.from_results),
     (dict, _is_eap_ig, eap_ig.from_json),
     (dict, lambda fields: fields.keys() & {"edges", "nodes", "heads", "format"}, own.from_fields),
     (
