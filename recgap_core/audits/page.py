@@ -13,11 +13,11 @@ from recgap_core.ranking.uncertainty import CONFIDENCE
 from recgap_core.tasks.task import Task
 lazy from recgap_core.audits.result import Audit
 
-OPEN_PAIRS = 10  # more verdicts are folded away
+OPEN_PAIRS, OPEN_ROWS = 6, 15  # more are folded away
 UNFINISHED = "Not computed yet. Reload this page when the audit has finished."
-SUMMARY = ["circuit", "size", "connected_size", "q", "accuracy", "faithfulness", "kl"]
+SUMMARY = ["circuit", "q", "size", "connected_size", "accuracy", "faithfulness", "kl"]
 HEADINGS = SCORE_NAMES | {"faithfulness": "Faithfulness", "connected_size": "Connected", "metric": "Score"}
-HEADINGS |= {"q": "Q (%)", "accuracy": "Accuracy (%)", "delta_q": "Q lost", "level": "Level (%)"}
+HEADINGS |= {"q": "Q\xa0(%)", "accuracy": "Accuracy (%)", "delta_q": "Q lost", "level": "Level (%)"}
 TABLES: dict[str, str] = {
     "circuits": "each circuit on test prompts",
     "baselines": "the same for the whole model, the empty circuit and random ones",
@@ -108,8 +108,7 @@ def _meaning_of_q(task: Task) -> str:
 
 def _verdicts(audit: Audit) -> str:
     statements = f"<ul>{''.join(f'<li>{escape(text)}</li>' for text in audit.verdicts['statement'])}</ul>"
-    if len(audit.verdicts) > OPEN_PAIRS:
-        statements = f"<details><summary>All {len(audit.verdicts)} pairs</summary>{statements}</details>"
+    statements = _folded(statements, len(audit.verdicts), OPEN_PAIRS, "verdicts")
     text = f"A circuit is better if the interval of its lead in Q excludes zero. If not, the pair is {TOO_CLOSE}."
     return _text(text) + _pictures(leads(best := audit.q.index[0], against(best, audit.verdicts))) + statements
 
@@ -122,7 +121,7 @@ def _contrasts(audit: Audit) -> str:
     first, second = rows[["first", "second"]].iloc[0]
     score = "ld" if rows["first_ld"].notna().any() else "kl"
     shown = rows[["text", "first_q", "second_q", f"first_{score}", f"second_{score}"]]
-    headings = ["Prompt", *(f"{name} {label}" for name in ("Q", score.upper()) for label in ("of A", "of B"))]
+    headings = ["Prompt", *(f"{name}\xa0({label})" for name in ("Q", score.upper()) for label in "AB")]
     text = f"The two circuits with the highest Q: A is {first}, and B is {second}. Each value is a mean over donors."
     return _text(text) + _table(shown.set_axis(headings, axis=1), "prompts")
 
@@ -179,7 +178,7 @@ def _table(table: pd.DataFrame, kind: str = "") -> str:
             return "yes" if value else "no"
         if not isinstance(value, float):
             return f"{value:,}" if isinstance(value, int) else str(value).upper() if name == "metric" else str(value)
-        is_percent = name in ("q", "accuracy", "delta_q") or name.startswith("Q ")
+        is_percent = name in ("q", "accuracy", "delta_q") or name.startswith("Q\xa0")
         return (
             "–" if value != value else format(value, "z.1f" if is_percent else "z.3f" if abs(value) >= 0.01 else "z.2g")
         )
@@ -188,4 +187,9 @@ def _table(table: pd.DataFrame, kind: str = "") -> str:
     headings = (HEADINGS.get(name, name[0].upper() + name[1:].replace("_", " ")) for name in table.columns)
     rows = ("".join(f"<td>{escape(cell(*each))}</td>" for each in row.items()) for row in table.to_dict("records"))
     head, cells = "".join(f"<th>{text}</th>" for text in headings), "".join(f"<tr>{row}</tr>" for row in rows)
-    return f'<div class="frame {kind}"><table><thead><tr>{head}</tr></thead><tbody>{cells}</tbody></table></div>'
+    framed = f'<div class="frame {kind}"><table><thead><tr>{head}</tr></thead><tbody>{cells}</tbody></table></div>'
+    return _folded(framed, len(table), OPEN_ROWS, "rows")
+
+
+def _folded(content: str, n: int, most: int, kind: str) -> str:
+    return f"<details><summary>Show all {n:,} {kind}</summary>{content}</details>" if n > most else content

@@ -11,7 +11,7 @@ from recgap_core.audits.verdicts import verdict_table
 from recgap_core.circuits.baselines import with_baselines
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.drawing.verb import attribution
-from recgap_core.errors import RecgapError
+from recgap_core.errors import RecgapError, note
 from recgap_core.ranking.restoration import Case, search
 from recgap_core.ranking.uncertainty import Samples
 from recgap_core.runs.evaluation import evaluate
@@ -60,6 +60,8 @@ def audits(
 def _on_test_prompts(task: Task, circuits: list[Circuit], runner: Runner) -> Audit:
     everyone, n = with_baselines(circuits), len(circuits)
     tested = evaluate(task, everyone, [HELD_OUT], runner)
+    if (remark := tested.remark()) and (task.reading or tested.fails):
+        note(remark)
     scores, per_prompt = tested.summary(), tested.by_prompt()
     samples = Samples.among(everyone, per_prompt)
     table = circuit_table(everyone, scores, samples)
@@ -73,6 +75,6 @@ def _on_test_prompts(task: Task, circuits: list[Circuit], runner: Runner) -> Aud
         per_prompt=per_prompt,
         contrasts=contrast_table(circuits, per_prompt),
         differences=difference_table(circuits),
-        on_the_model=tested.remark(),
+        on_the_model=remark,
         model_fails=tested.fails,
     )
