@@ -20,6 +20,8 @@ def blocks(page, language):
     [
         ("scoring.md", {"misranked", "restored", "entropy"}),
         ("auditing.md", {"first", "level"}),
+        ("curves.md", {"cpr", "random"}),
+        ("circuits.md", {"knockout"}),
         ("discovering.md", {"20", "kept"}),
         ("new-task.md", {"R-C", "C-C", "heads"}),
     ],
