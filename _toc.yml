@@ -15,6 +15,7 @@ parts:
       - file: notebooks/noise
       - file: notebooks/context
       - file: notebooks/selection
+      - file: notebooks/curves
       - file: notebooks/explore
   - caption: The evidence
     chapters:
@@ -31,6 +32,8 @@ parts:
       - file: book/manual/models
       - file: book/manual/auditing
       - file: notebooks/audit
+      - file: book/manual/curves
+      - file: book/manual/circuits
       - file: book/manual/discovering
       - file: book/manual/new-task
       - file: book/manual/clusters
