@@ -24,7 +24,7 @@ class Fields(dict[str, Any]):
     """Stands in for PEAP's classes. Its edges are keys."""
 
     __hash__ = object.__hash__  # type: ignore[assignment]
-    __setstate__ = dict.update  # type: ignore[assignment]
+    __setstate__ = dict.update
 
 
 class _NumberType:
