@@ -194,3 +194,14 @@ def test_an_input_is_safe_even_if_an_audit_wrote_it(home):
     with pytest.raises(recgap.RecgapError, match="would overwrite an input"):
         recgap.audit(["reference", "~/out/differences.csv"], TASK, **options)
     assert (home / "out" / "differences.csv").read_bytes() == before
+
+
+def test_prompts_without_answers_and_circuits_of_nodes(tmp_path):
+    task = replace(
+        TASK, splits={name: [replace(each, answers=None) for each in own] for name, own in TASK.splits.items()}
+    )
+    result = recgap.audit({"nodes": ["a2.h3", "m0"], "edges": "reference"}, task, out=tmp_path)
+    assert result.verdicts[["delta_ld", "delta_faithfulness"]].isna().all(axis=None) and len(result.contrasts) == 5
+    assert result.baselines["unit"].tolist() == ["edge", "edge", "node", "edge"]
+    text = re.sub("<.*?>", " ", result._repr_html_())
+    assert "KL\xa0(A)" in text and not re.search(r"\bnan\b", text + str(result), flags=re.IGNORECASE)
