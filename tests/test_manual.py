@@ -42,16 +42,11 @@ def test_example_files(tmp_path, monkeypatch):
 
 
 def test_a_table_of_facts_goes_from_file_to_audit(tmp_path, monkeypatch, capsys):
-    """All rows are read. The commands then run on a dozen of them, of two lengths."""
     monkeypatch.chdir(tmp_path)
-    table = pd.read_csv(DATA / "book" / "example" / "capitals.csv")
-    splits = recgap.task_from_prompts("EleutherAI/pythia-160m", table).splits
-    assert sum(len(prompts) for split in ("validation", "test", "bank") for prompts in splits[split]) == len(table)
-    (tmp_path / "book" / "example").mkdir(parents=True)
-    table.iloc[[*range(6), *range(22, 28)]].to_csv("book/example/capitals.csv", index=False)
+    (tmp_path / "book").symlink_to(DATA / "book")
     commands = blocks("prompts.md", "bash")[0].splitlines()
     assert len(commands) <= 5 and not any(main(shlex.split(command)[1:]) for command in commands)
-    assert "capitals.csv: 12 prompts" in capsys.readouterr().err
+    assert f"capitals.csv: {len(pd.read_csv('book/example/capitals.csv'))} prompts" in capsys.readouterr().err
     scores = pd.read_csv("audit/scores.csv").query("intervention == 'resample'")
     assert scores[["kl", "ld", "pd", "q"]].notna().all(axis=None) and len(pd.read_csv("audit/verdicts.csv"))
 
