@@ -4,11 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tqdm import tqdm
-
 from recgap_core.discovery.finding import Finding, Journal
 from recgap_core.discovery.run import Discovery, Run
-from recgap_core.runs.runner import Progress, Runner, Work
+from recgap_core.runs.runner import Progress, Runner, Work, progress_bar
 from recgap_core.runs.store import Record, Store
 
 SAVE_EVERY_SECONDS = 10
@@ -39,7 +37,7 @@ class Discoveries(Work[Run]):
                 self.store.write_record(CHECKPOINTS, run.key, arrays, cost())
                 last_saved = time.monotonic()
 
-        with tqdm(delay=2, leave=False, bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]", miniters=0) as bar:
+        with progress_bar(bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}]", miniters=0) as bar:
 
             def report(step: str, done: int, total: int) -> None:
                 bar.desc, bar.total = f"{run.task.name}, {run.method}, seed {run.seed}, {step}", total

@@ -14,6 +14,7 @@ from recgap_core.runs.executor import Executor
 from recgap_core.runs.store import Store
 
 type Progress = Callable[[int], object]
+progress_bar = partial(tqdm, delay=2, leave=False, position=0)  # a notebook cannot move up to a second line
 
 
 class Work[Item](ABC):
@@ -52,7 +53,7 @@ class Runner:
     store: Store
     device: str = "auto"
     executor: Executor = field(default_factory=Executor)
-    bar: Callable[..., Any] = tqdm
+    bar: Callable[..., Any] = progress_bar
     _kept: Any = field(default=None, repr=False)
 
     @classmethod
@@ -79,7 +80,7 @@ class Runner:
     def _compute[Item](self, work: Work[Item], left: list[Item]) -> dict[Any, Any]:
         known: dict[Any, Any] = {}
         executor, batches, done = Executor() if work.is_local else self.executor, list(work.batches(left)), 0
-        with self.bar(total=work.steps(left), desc=work.kind, delay=2, leave=False, smoothing=0) as bar:
+        with self.bar(total=work.steps(left), desc=work.kind, smoothing=0) as bar:
             compute = _timed if executor.scheduler else partial(_timed, progress=bar.update)
             for index, (results, cpu_seconds) in executor.map(compute, work, batches):
                 keys = list(map(work.key, batches[index]))

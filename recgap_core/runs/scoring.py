@@ -15,7 +15,7 @@ from recgap_core.errors import RecgapError
 from recgap_core.ranking.restoration import Measure
 from recgap_core.runs.runner import Progress, Runner, Work
 from recgap_core.runs.store import Record, Store
-from recgap_core.scoring.jobs import PROTOCOL, Conditions, Job, blocks, list_jobs
+from recgap_core.scoring.jobs import PROTOCOL, Conditions, Job, list_jobs
 from recgap_core.scoring.metrics import KL, METRICS, Metric, all_metrics
 from recgap_core.scoring.tables import Results, summary_table
 from recgap_core.stable import digest
@@ -112,10 +112,3 @@ def mean_scores(task: Task, circuits: Sequence[Circuit], conditions: Conditions,
 
 def measurer(task: Task, runner: Runner) -> Measure:
     return lambda circuits, split, intervention: mean_scores(task, circuits, [(split, intervention)], runner)
-
-
-def intact_is_right(task: Task, splits: Iterable[str], runner: Runner) -> list[bool]:
-    """For each prompt that has answers, whether the model's own top one is right."""
-    answered = [prompts for split in splits for prompts in blocks(task, split) if prompts.answers]
-    records = runner.map(IntactAnswers(runner.reusing(Scoring(task, runner.device))), answered)
-    return [right for arrays, _ in records for right in arrays["right"].tolist()]
