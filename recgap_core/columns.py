@@ -114,7 +114,7 @@ class Columns:
         if missing and unknown:
             raise RecgapError(
                 f"there is no column for {_listed(missing)}, and recgap does not know {_listed(unknown)}; say which is "
-                f"which with --columns {missing[0]}={unknown[0]}, or that there is none with --columns "
+                f"which with --columns {missing[0]}=NAME, or that there is none with --columns "
                 + ",".join(f"{role}=none" for role in missing)
             )
 
