@@ -10,7 +10,8 @@ from typing import Any
 from recgap_core.errors import RecgapError, require_count, require_known
 lazy from recgap_core.circuits.circuit import RANKINGS
 
-RECOMMENDED = "eap-ig"
+RECOMMENDED = "top-k"
+LIKENESS = "likeness"  # the recommended method's own objective
 ANSWER_OBJECTIVES = ("ld", "pd")
 OBJECTIVES = ("kl", *ANSWER_OBJECTIVES)
 SHARED_SETTINGS = ("n_prompts", "objective", "ranking")  # the others go to the method's function
@@ -33,6 +34,9 @@ class Method:
 
 
 METHODS = {
+    "top-k": Method(
+        "top_k:top_k", {"n_prompts": 200, "objective": LIKENESS, "steps": 1000, "seconds": 300.0, "skip": True}
+    ),
     "eap": Method("attribution:eap", {"n_prompts": 100, "objective": "ld", "ranking": "absolute"}),
     "eap-ig": Method("attribution:eap_ig", {"n_prompts": 100, "objective": "ld", "ranking": "absolute", "steps": 5}),
     "acdc": Method(
@@ -52,7 +56,8 @@ def complete_settings(method: str, given: Mapping[str, Any]) -> dict[str, Any]:
     settings = dict(METHODS[method].defaults)
     for name, value in given.items():
         require_known(f"{method} setting", name, settings)
-        settings[name] = _checked(name, value, type(settings[name]))
+        if not (isinstance(value, str) and value == settings[name]):
+            settings[name] = _checked(name, value, type(settings[name]))
     if (method, settings["objective"]) == ("eap", "kl"):
         raise RecgapError("KL has no gradient at the intact model, so EAP cannot use it; use ld, or the method eap-ig")
     return settings

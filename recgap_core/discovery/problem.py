@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from torch import Tensor
 
 from recgap_core.circuits.graph import Graph, Unit
@@ -58,33 +59,38 @@ class Problem:
             yield from (prompts[rows] for rows in np.array_split(np.arange(len(prompts)), n_batches))
 
     def prepare(self, batch: Prompts, capped_in: float | None = None) -> tuple[Resampled, Loss]:
-        """The donors' run, and the objective as a loss, summed over the batch.
+        """The donors' run, and the objective as a loss."""
+        return self.resampled(batch), self.loss(Judge(self.judging_model, batch), capped_in)
 
-        A capped loss is how far each prompt falls short of the intact model, in units of `capped_in`.
-        """
+    def resampled(self, batch: Prompts) -> Resampled:
         tokens, donors = (self.model.place(batch.with_branches(ids)) for ids in (batch.tokens, batch.donors[:, 0]))
-        run = Resampled.of(self.model.branched(batch.length, batch.branches), tokens, donors, batch.n_read)
-        judge, metric = Judge(self._judging_model, batch), self.metric
+        return Resampled.of(self.model.branched(batch.length, batch.branches), tokens, donors, batch.n_read)
+
+    def loss(self, judge: Judge, capped_in: float | None = None) -> Loss:
+        """Summed over the prompts. Capped, it is how far each falls short of the intact model, in these units."""
+        metric = self.metric
 
         def loss(streams: Tensor) -> Tensor:
-            losses = -metric.sign * metric.measure(
-                Readout(judge, streams.to(judge.model.device).to(judge.model.W_U.dtype))
-            )
+            losses = -metric.sign * metric.measure(readout(judge, streams))
             if capped_in:
                 losses = (losses + metric.sign * metric.measure(judge.intact)).relu() / capped_in
-            return losses.sum(dim=1) / batch.n_scored
+            return losses.sum(dim=1) / judge.prompts.n_scored
 
-        return run, loss
+        return loss
 
     def typical_value(self) -> float:
         """The objective's mean magnitude in the intact model."""
-        judges = (Judge(self._judging_model, batch) for batch in self.batches(lambda each: 1000 // each.run_length))
+        judges = (Judge(self.judging_model, batch) for batch in self.batches(lambda each: 1000 // each.run_length))
         return float(torch.cat([self.metric.measure(judge.intact)[0] for judge in judges]).abs().mean())
 
     @cached_property
-    def _judging_model(self) -> Model:
+    def judging_model(self) -> Model:
         """A toy model can be so sure of its few classes that an edge's effect on KL is below float32's resolution."""
         return self.model.to(torch.float64) if len(self.model.vocabulary_tiles) == 1 else self.model
+
+
+def readout(judge: Judge, streams: Float[Tensor, "circuit prompt read d_model"]) -> Readout:
+    return Readout(judge, streams.to(judge.model.device).to(judge.model.W_U.dtype))
 
 
 def require_finite(values: np.ndarray | list[float]) -> None:

@@ -15,7 +15,7 @@ from recgap_core.circuits.formats.listing import Listing
 from recgap_core.circuits.formats.own import ranked_as_discovered
 from recgap_core.circuits.graph import UNITS, Unit
 from recgap_core.discovery.finding import NO_GRADIENT, Finding, Journal
-from recgap_core.discovery.methods import ANSWER_OBJECTIVES, METHODS, SHARED_SETTINGS, complete_settings
+from recgap_core.discovery.methods import ANSWER_OBJECTIVES, LIKENESS, METHODS, SHARED_SETTINGS, complete_settings
 from recgap_core.errors import RecgapError, require_count, require_known
 from recgap_core.stable import digest, random_stream
 from recgap_core.tasks.prompts import Prompts
@@ -105,7 +105,7 @@ class Run:
         chosen = stream.permutation(sum(map(len, groups)))[: self.settings["n_prompts"]]
         drawn, first = [], 0
         for group in groups:
-            if group.answers and self.settings["objective"] not in ANSWER_OBJECTIVES:  # nothing would read the tails
+            if group.answers and self.settings["objective"] not in (*ANSWER_OBJECTIVES, LIKENESS):  # none reads tails
                 group = replace(group, answers=replace(group.answers, tails=None))
             donors = group.donors[np.arange(len(group)), stream.randint(group.donors.shape[1], size=len(group)), None]
             drawn.append(

@@ -17,7 +17,7 @@ from recgap_core.tasks.task import Task
 from tests.oracles import random_model
 
 PLANTED = {"input->m0", "m0->a1.h1<v>", "input->a1.h1<k>", "a1.h1->logits"}
-QUICK = {"acdc": {"n_prompts": 8}, "edge-sp": {"steps": 60, "batch_size": 20, "penalty": 0.1}}
+QUICK = {"top-k": {"steps": 60}, "acdc": {"n_prompts": 8}, "edge-sp": {"steps": 60, "batch_size": 20, "penalty": 0.1}}
 REPLICA = recgap.load_task("interpbench-93-replica", n_prompts=4)
 
 
@@ -55,7 +55,7 @@ def test_each_method_finds_a_planted_circuit(method):
     assert found.connected_size == len(PLANTED)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", sorted(METHODS.keys() - {"top-k"}))  # whose scores are ranks
 @pytest.mark.parametrize("size", [1, 20, 46])
 def test_the_size_is_exact_although_most_edges_tie(method, size):
     found = recgap.discover(planted_task(noise=0), method, size=size, **{"edge-sp": {"steps": 3}}.get(method, {}))
@@ -94,6 +94,8 @@ def test_an_objective_that_nothing_changes_is_refused(method):
         ("eap", {"n_prompts": 5}, "has 4 discovery prompts"),
         ("eap", {"unit": "neuron"}, "unknown unit 'neuron'"),
         ("eap", {"unit": "node"}, "no reference circuit of nodes"),
+        ("edge-sp", {"objective": "likeness"}, "unknown objective 'likeness'"),
+        ("top-k", {"seconds": 0}, "positive"),
         ("sp", {}, "unknown method"),
     ],
 )
@@ -144,7 +146,8 @@ def test_expected_open_is_how_often_a_sampled_gate_is_open():
 )
 def test_every_method_and_objective_clearly_beats_chance_on_that_objective(method, objective):
     task = recgap.load_task("interpbench-45-replica", n_prompts=40)
-    found = recgap.discover(task, method, size=30, objective=objective).circuit
+    found = recgap.discover(task, method, size=30, objective=objective, **{"top-k": {"steps": 30}}.get(method, {}))
+    found = found.circuit
     chance = [
         replace(found, name=str(seed), members=np.random.default_rng(seed).permutation(found.members))
         for seed in range(10)

@@ -60,7 +60,7 @@ def test_a_function_that_reads_something_else_now_is_never_served_an_old_result(
     def results():
         scores = recgap.score("reference", REPLICA, interventions="zero", metrics={"own": scaled}, store=tmp_path)
         return np.array(
-            [scores["own"][0], recgap.discover(REPLICA, objective=scaled, store=tmp_path).scores["score"][0]]
+            [scores["own"][0], recgap.discover(REPLICA, "eap-ig", objective=scaled, store=tmp_path).scores["score"][0]]
         )
 
     first, scale[0] = results(), 2
