@@ -27,7 +27,7 @@ class Mask:
 
     def draw(self, k: int) -> Float[np.ndarray, " component"]:
         noisy = self.scores + self._noise.logistic(size=len(self.scores))
-        k = min(k, np.isfinite(noisy).sum() - 1)
+        k = min(k, int(np.isfinite(noisy).sum()) - 1)
         cut = np.partition(noisy, [-k - 1, -k])[[-k - 1, -k]].mean()
         return (0.5 + (noisy - cut) / RAMP).clip(0, 1)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from recgap_core.circuits.graph import Graph, Sublayer
 from recgap_core.engine.context import Context, leading, record
 from recgap_core.engine.head_norms import HeadNorm
-from recgap_core.models.model import Model, Past
+from recgap_core.models.model import Index, Model, Past
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Resampled:
         return [(run, self.norms.get(run.start)) for run in runs if run.stop <= (n_upstream or run.stop)]
 
     def z_deltas(
-        self, stage: int, layer: int, heads: slice, query: Tensor, key: Tensor, value: Tensor
+        self, stage: int, layer: int, heads: Index, query: Tensor, key: Tensor, value: Tensor
     ) -> Float[Tensor, "head_or_variant prompt pos d_head"]:
         """Live z less the donor's at the queries' positions, of several heads or of one head's variants."""
         return (

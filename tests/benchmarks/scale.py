@@ -11,11 +11,10 @@ import pandas as pd
 
 import recgap_core as recgap
 from recgap_book.discovery import discoveries, discovery_scores, runs_of
-from recgap_book.panel import REPLICA_PANEL
+from recgap_book.panel import PAPER_METHODS, REPLICA_PANEL
 from recgap_book.pools import RANKING_CONDITIONS, edit_pool, edit_scores
 from recgap_book.settings import PROFILES, Settings, with_shipped
 from recgap_core.circuits.edits import edit
-from recgap_core.discovery.methods import METHODS
 from recgap_core.ranking.restoration import Case
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.runner import Runner
@@ -61,7 +60,7 @@ def ioi_prompts(n_prompts):
 def audit_of_five(store):
     """IOI's reference and a circuit of each method, from the shipped results."""
     task, prompts = ioi_prompts(300)
-    runs = [runs_of(recgap.load_task("ioi"), method, PROFILES["paper"])[0] for method in METHODS]
+    runs = [runs_of(recgap.load_task("ioi"), method, PROFILES["paper"])[0] for method in PAPER_METHODS]
     circuits, times = [task.reference, *obtain(runs, Runner.of(with_shipped(store), "cpu"))], [time.perf_counter()]
     recgap.audit(
         circuits,
@@ -103,7 +102,7 @@ def tables_of_the_large_profile(store):
     settings = Settings(REPLICA_PANEL, PROFILES["large"], "", Runner.of(store))
     tasks, rng = settings.tasks(), np.random.default_rng(0)
     for task in tasks:
-        for run in (run for method in METHODS for run in runs_of(task, method, settings.profile)):
+        for run in (run for method in PAPER_METHODS for run in runs_of(task, method, settings.profile)):
             settings.runner.store.write_record(
                 "discoveries", run.key, {"scores": rng.random(len(run.components), "f4")}, {}
             )

@@ -1,5 +1,5 @@
 from dataclasses import replace
-from itertools import combinations, count
+from itertools import combinations
 from types import SimpleNamespace
 
 import numpy as np
@@ -105,33 +105,30 @@ def test_a_run_repeats_to_the_bit_with_or_without_kept_batches(tmp_path, monkeyp
 @pytest.mark.parametrize("seconds", [1, 60])
 def test_the_clock_hurries_a_run_that_would_be_late(seconds, monkeypatch):
     """On a clock by which each step takes a second."""
-    ticks, step = count(), top_k._Training.step
-    monkeypatch.setattr(top_k, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+    taken, step = [], top_k._Training.step
+    monkeypatch.setattr(top_k, "time", SimpleNamespace(monotonic=taken.__len__))
 
     def timed(*arguments):
-        clock.monotonic = lambda now=next(ticks) + 1: now
-        step(*arguments)
+        taken.append(step(*arguments))
 
     monkeypatch.setattr(top_k._Training, "step", timed)
     found = recgap.discover(TASK, size=12, steps=200, seconds=seconds)
     assert found.details["hurried"] and found.circuit.size == 12
-    assert 0.9 * seconds <= clock.monotonic() <= max(seconds, 3)
+    assert 0.9 * seconds <= len(taken) <= max(seconds, 3)
 
 
 def test_a_circuit_that_agrees_less_than_the_empty_one_gives_way(monkeypatch, tmp_path):
-    """Where only the first token differs, the empty circuit mostly agrees, and half of a cancelling pair does harm."""
-    task = planted_task(noise=1, scale=1)
-    splits = {
-        name: [replace(own, donors=np.where(np.arange(4) == 0, own.donors, own.tokens[:, None]))]
-        for name, (own,) in task.splits.items()
-    }
-    task = replace(task, splits=splits | {"test": splits["discovery"]})
-    harmful = np.array([not edge.startswith("a1.h1") for edge in task.graph.edges])
-    monkeypatch.setattr(top_k, "connected_top", lambda graph, scores, size: harmful)
-    found = recgap.discover(task, size=3, steps=4, store=tmp_path)
-    scores = on_test([found, "empty", Circuit("harmful", "planted", task.graph, "edge", harmful)], task)["q"]
-    assert scores["harmful"] < scores["empty"] == scores.iloc[0]
-    assert found.details["inert"] and found.circuit.size == 3
+    """The mask's choice is replaced by the worst of some random circuits."""
+    task, rng = planted_task(noise=1), np.random.default_rng(0)
+    (own,) = task.splits["discovery"]
+    own = [replace(own, donors=np.where(np.arange(4) == 0, own.donors[:, :1], own.tokens[:, None]))]
+    task = replace(task, splits=task.splits | {"discovery": own, "test": own})
+    drawn = [Circuit(str(at), "planted", task.graph, "edge", rng.permutation(46) < 23) for at in range(20)]
+    q = on_test([*drawn, "empty"], task)["q"]
+    monkeypatch.setattr(top_k, "connected_top", lambda *_: drawn[q.argmin()].members.copy())
+    found = recgap.discover(task, size=23, steps=4, store=tmp_path)
+    assert q.min() < q["empty"] == on_test(found, task)["q"].item()
+    assert found.details["inert"] and found.circuit.size == 23
 
 
 @pytest.mark.parametrize("unit", ["edge", "node", "head"])
