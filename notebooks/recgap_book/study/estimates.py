@@ -1,16 +1,19 @@
 """The study's figures with their 95% intervals. Couples of seeds are its independent units."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 from scipy.special import stdtrit
 
-from recgap_book.grouped import Interval, grouped_share
+from recgap_book.grouped import Flips, Interval, grouped_share
+from recgap_book.intervals import share_interval
+from recgap_book.study.pools import seed_of
 from recgap_book.study.states import Differences
-from recgap_core.ranking.uncertainty import CONFIDENCE
+from recgap_core.ranking.uncertainty import CONFIDENCE, Z
 from recgap_core.stable import random_stream
 
 RESAMPLES = 40
@@ -33,11 +36,31 @@ class Range(NamedTuple):
 
 
 def rate_range(pairs: pd.DataFrame) -> Range:
-    states, couples = pairs["state"].to_numpy(), pairs["couple"].to_numpy()
+    """For followed pairs."""
+    return _range(pairs, partial(grouped_share, groups=pairs["couple"].to_numpy()))
+
+
+def rate_of_all(pairs: pd.DataFrame) -> Range:
+    """For every pair of some pools, so that pairs share circuits."""
+    return _range(pairs, partial(_share_of_all, seeds=np.array([list(map(seed_of, pair)) for pair in pairs["pair"]])))
+
+
+def _range(pairs: pd.DataFrame, share: Callable[[Flips], Interval]) -> Range:
+    states = pairs["state"].to_numpy()
     shares = {state: 100 * float(np.mean(states == state)) for state in Range._fields[1:5]}
-    low = grouped_share(states == "misranked", couples).low
-    high = grouped_share(np.isin(states, ["misranked", "undecided"]), couples).high
+    low, high = share(states == "misranked").low, share(np.isin(states, ["misranked", "undecided"])).high
     return Range(len(pairs), **shares, low=low, high=high)
+
+
+def _share_of_all(holds: Flips, seeds: Int[np.ndarray, "pair 2"]) -> Interval:
+    """Wilson's interval, for as many independent pairs as would vary like a jackknife that leaves out a seed."""
+    share, without = float(holds.mean()), [holds[(seeds != seed).all(axis=1)] for seed in np.unique(seeds)]
+    if not all(map(len, without)):
+        return Interval(100 * share, 0, 100)
+    variance = (len(without) - 1) * np.var([rest.mean() for rest in without])
+    worth = min(len(holds), share * (1 - share) / variance) if variance else len(without) // 2
+    worth *= (Z / stdtrit(len(without) - 1, (1 + CONFIDENCE) / 2)) ** 2
+    return Interval(100 * share, *share_interval(share * worth, worth))
 
 
 def folds(differences: Differences, n_blocks: int, first_look: int) -> Float[np.ndarray, "pair fold"]:

@@ -66,10 +66,15 @@ class Study:
         plan = self.ledgers[0].subject.plan
         return sorted({plan.block * max(1, plan.looks[0] // plan.block // n_folds) for n_folds in (20, 10, 4, 2)})
 
-    def judged(self, metric: str, intervention: str) -> pd.DataFrame:
-        """A pair `leads` if it is on the first model, and is `within` if one discovery method made both circuits."""
+    def judged(self, metric: str, intervention: str, every_pair: bool = False) -> pd.DataFrame:
+        """A pair `leads` if it is on the first model, and is `within` if one discovery method made both circuits.
+
+        With `every_pair`, all are judged at the first look, and not only those that are followed.
+        """
         tables = [
-            ledger.judged(metric, intervention).assign(ledger=index, leads=ledger.subject in self.leading)
+            ledger.judged(metric, intervention, ledger.subject.looks[0] * every_pair, every_pair).assign(
+                ledger=index, leads=ledger.subject in self.leading
+            )
             for index, ledger in enumerate(self.ledgers)
         ]
         rows = pd.concat(tables, ignore_index=True)

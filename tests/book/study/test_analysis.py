@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, ttest_1samp
 
-from recgap_book.study.estimates import mean_of, rate_range, regret, seen_misranked
+from recgap_book.study.estimates import mean_of, rate_of_all, rate_range, regret, seen_misranked
 from recgap_book.study.ledger import Ledger
 from recgap_book.study.plan import EQUIVALENT_WITHIN, FALSE_DISCOVERY_RATE, Plan
 from recgap_book.study.pools import Pool, method_of, seed_of, size_for
@@ -46,10 +46,12 @@ class SimulatedLedger(Ledger):
             self.means["resample", each.key] = np.hstack([self.means.get(("resample", each.key), new[:, :0]), new])
 
 
-def simulated_study(seed, truth):
+def simulated_study(seed, truth, n_seeds=30):
     rng = np.random.default_rng(seed)
     pools = [
-        Pool("eap", str(pool), [Simulated(f"eap_k{pool}_s{at}", *each) for at, each in enumerate(truth(rng, 30).T)])
+        Pool(
+            "eap", str(pool), [Simulated(f"eap_k{pool}_s{at}", *each) for at, each in enumerate(truth(rng, n_seeds).T)]
+        )
         for pool in range(4)
     ]
     ledger = SimulatedLedger(SimpleNamespace(name="simulated", plan=PLAN, looks=PLAN.looks), pools)
@@ -99,6 +101,20 @@ def test_claims_are_true_and_intervals_cover():
     assert np.mean(false_shares) <= FALSE_DISCOVERY_RATE
     assert min(sum(covers_rate), sum(covers_regret)) >= binom.ppf(0.01, N_STUDIES, 0.95)
     assert np.mean(found) > 100 * is_misranked.mean() / 2  # or finding nothing would pass
+
+
+def test_the_interval_for_all_pairs_covers_their_confirmed_share():
+    def far_apart(rng, n):
+        q = rng.uniform(30, 90, n)
+        return np.array([q, 5 - q / 100 + rng.normal(0, 0.2, n)])
+
+    def rate(seed):
+        return rate_of_all(simulated_study(seed, far_apart, 8).judged(n_prompts=PLAN.looks[0], every_pair=True))
+
+    rates = list(map(rate, range(N_STUDIES)))
+    confirmed, at_most = np.mean([(each.misranked, each.misranked + each.undecided) for each in rates], axis=0)
+    assert sum(each.low <= confirmed and at_most <= each.high for each in rates) >= binom.ppf(0.01, N_STUDIES, 0.95)
+    assert np.median([each.low for each in rates]) > confirmed / 5  # or the whole range would pass
 
 
 def test_a_look_is_a_t_test_and_each_planned_look_is_paid_for():
