@@ -6,14 +6,11 @@
 4. If it agrees with the model less often than the empty circuit does, it gives way to one with no edge to the logits.
 5. The mask goes on shrinking within the circuit, only to rank it for smaller sizes.
 
-A component's score is the size over its rank. The run follows its `steps` alone, and so is repeatable, unless it
-would outlast its `seconds`. Then the clock hurries it through the same schedule.
+A component's score is the size over its rank.
 """
 
 import math
-import time
-from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
@@ -28,6 +25,7 @@ from recgap_core.discovery.finding import NO_GRADIENT, Finding, Scores
 from recgap_core.discovery.likeness import Likeness
 from recgap_core.discovery.mask import Mask
 from recgap_core.discovery.methods import ANSWER_OBJECTIVES, LIKENESS
+from recgap_core.discovery.pace import Pace
 from recgap_core.discovery.problem import Problem, readout, require_finite
 from recgap_core.engine.gradients import intact_gradient
 from recgap_core.engine.sparse import Gates, Recorded, run_sparse
@@ -36,43 +34,25 @@ from recgap_core.models.devices import floats_to_use
 from recgap_core.scoring.judge import Judge
 from recgap_core.scoring.metrics import agreement
 from recgap_core.stable import random_stream
+from recgap_core.tasks.prompts import Prompts
 
 BATCH_SIZE, SCALING_BATCHES = 4, 3
 KEPT_BLOCKS = 3  # of recorded prompts
 QUIET_BELOW = 0.05  # with `skip`, a position of less contrast keeps its donor's activations
 INPUT_GATES = ((0.0, 0.4, 0.8), (0.2, 0.6, 0.9))  # EAP-IG's, for batches in turn
 SURPLUS = 70  # k starts at size + SURPLUS × √size
-RATE, LAST_RATE = 8.0, 0.3  # the learning rate is RATE / √steps, and ends at this share of that
+RATE, FEWEST_STEPS = 8.0, 30  # the learning rate is RATE / √steps, with at least so many
+LAST_RATE = 0.3  # as a share of that
 CLEARLY_ABOVE_EMPTY = 0.4  # as a share of the empty circuit's margin loss
 SMALLEST_SHARE = 1 / 8  # of the size, down to which the circuit is ranked
-# Each phase's share of the steps, and the share of the time by which it ends. Attribution's steps are the dearest.
-PHASES = {"attributing": (0.03, 0.12), "shrinking": (0.54, 0.7), "settling": (0.36, 0.93), "ranking": (0.07, 0.97)}
 type Members = Bool[np.ndarray, " component"]
 
 
-class _Pace:
-    def __init__(self, steps: int, seconds: float, report: Callable[[str, int, int], object]) -> None:
-        self.steps, self.seconds, self.report = steps, seconds, report
-        self.started, self.n_taken, self.was_hurried = time.monotonic(), 0, False
-
-    def phase(self, name: str) -> Iterator[float]:
-        """For each step, how far the phase has come, from 0 to 1."""
-        share, end = PHASES[name]
-        n_steps, begun, deadline = (
-            max(1, round(share * self.steps)),
-            time.monotonic(),
-            self.started + end * self.seconds,
-        )
-        before = sum(own for own, other_end in PHASES.values() if other_end < end)
-        for step in range(n_steps):
-            # Squared, since a phase's first steps are its slowest: the clock leads only if time is really short.
-            by_clock = ((time.monotonic() - begun) / max(deadline - begun, 1e-9)) ** 2 if step else 0
-            self.was_hurried |= by_clock > step / n_steps
-            if (done := max(step / n_steps, by_clock)) >= 1:
-                return
-            yield done
-            self.n_taken += 1
-            self.report(f"{name}, steps", min(self.steps, round((before + share * done) * self.steps) + 1), self.steps)
+def _record(problem: Problem, batch: Prompts) -> tuple[Recorded, Judge]:
+    recorded, judge = Recorded.of(problem.resampled(batch)), Judge(problem.judging_model, batch)
+    if problem.judging_model is problem.model:
+        judge.stream = recorded.intact
+    return recorded, judge
 
 
 class _Training:
@@ -83,9 +63,11 @@ class _Training:
         graph, config = problem.graph, problem.model.config
         most_tokens = floats_to_use(problem.model.W_E, GATED_FLOATS) // (2 * len(graph.receivers) * config.d_model)
         batches = list(problem.batches(lambda prompts: min(BATCH_SIZE, most_tokens // prompts.run_length)))
-        self.batches = [batches[at] for at in random_stream("batches", problem.seed).permutation(len(batches))]
+        self.batches = batches = [
+            batches[at] for at in random_stream("batches", problem.seed).permutation(len(batches))
+        ]
         n_blocks = sum(len(batch) / config.recorded_prompts(batch.run_length) for batch in batches)
-        self.recorded = cache(self._record) if n_blocks <= KEPT_BLOCKS else self._record
+        self.recorded = lru_cache(None if n_blocks <= KEPT_BLOCKS else 0)(lambda at: _record(problem, batches[at]))
         self._legal = problem.model.place(np.flatnonzero(graph.legal))
         first = map(self.recorded, range(min(SCALING_BATCHES, len(batches))))
         self.likeness = Likeness(list(first)) if problem.objective == LIKENESS else None
@@ -94,16 +76,6 @@ class _Training:
         else:
             cap = problem.typical_value() if problem.objective in ANSWER_OBJECTIVES else None
             self.loss = lambda judge: problem.loss(judge, cap)
-
-    def _record(self, index: int) -> tuple[Recorded, Judge]:
-        problem = self.problem
-        recorded, judge = (
-            Recorded.of(problem.resampled(self.batches[index])),
-            Judge(problem.judging_model, self.batches[index]),
-        )
-        if problem.judging_model is problem.model:
-            judge.stream = recorded.intact
-        return recorded, judge
 
     def _next(self) -> tuple[Recorded, Judge]:
         return self.recorded(next(self._turns) % len(self.batches))
@@ -121,8 +93,8 @@ class _Training:
         require_finite(gradient := torch.autograd.grad(value, gates)[0].cpu().numpy())
         mask.learn(drawn, gradient, rate)
 
-    def is_below_empty(self, kept: Members) -> bool:
-        """In Q, on the prompts of the run. It is measured only where the loss leaves a doubt."""
+    def is_below_empty(self, kept: Members, pace: Pace) -> bool:
+        """In Q, on as many prompts as time allows. It is measured only where the loss leaves a doubt."""
         if not self.likeness or self.likeness.margin_left < CLEARLY_ABOVE_EMPTY:
             return False
         gates, lead = self._by_edge(self.problem.model.W_E.new_tensor(kept)), 0
@@ -130,6 +102,8 @@ class _Training:
         for recorded, judge in map(self.recorded, range(len(self.batches))):
             ours, theirs = (agreement(readout(judge, run_sparse(recorded, each))).sum() for each in (gates, empty))
             lead += int(ours - theirs)
+            if pace.is_over():
+                break
         return lead < 0
 
     def _by_edge(self, gates: Float[Tensor, " component"]) -> Gates:
@@ -142,13 +116,12 @@ class _Training:
 
 @torch.no_grad()
 def top_k(problem: Problem, steps: int, seconds: float, skip: bool) -> Finding:
-    pace, size, graph, is_edges = (
-        _Pace(steps, seconds, problem.report),
-        problem.size,
-        problem.graph,
-        problem.unit == "edge",
-    )
-    training, rate = _Training(problem, skip), RATE / math.sqrt(max(steps, 30))
+    size, graph, is_edges = problem.size, problem.graph, problem.unit == "edge"
+    pace = Pace(steps, seconds, problem.report)
+    training = _Training(problem, skip)
+
+    def rate() -> float:
+        return RATE / math.sqrt(max(pace.expected_steps, FEWEST_STEPS))
 
     parts = [training.attribute(INPUT_GATES[at % 2]) for at, _ in enumerate(pace.phase("attributing"))]
     require_finite(attributions := np.sum(parts, axis=0))
@@ -158,22 +131,21 @@ def top_k(problem: Problem, steps: int, seconds: float, skip: bool) -> Finding:
     first_scores, first_k = mask.scores.copy(), min(size + SURPLUS * math.sqrt(size), len(attributions))
 
     for done in pace.phase("shrinking"):
-        training.step(mask, size * (first_k / size) ** ((1 - done) ** 2), rate)
+        training.step(mask, size * (first_k / size) ** ((1 - done) ** 2), rate())
     for done in pace.phase("settling"):
-        training.step(mask, size, rate * (1 - (1 - LAST_RATE) * done))
+        training.step(mask, size, rate() * (1 - (1 - LAST_RATE) * done))
     kept = connected_top(graph, mask.scores, size) if is_edges else _top(mask.scores, size)
-    if is_inert := is_edges and training.is_below_empty(kept):
+    if is_inert := is_edges and training.is_below_empty(kept, pace):
         kept = _top(np.where(graph.legal.nonzero()[0] < len(graph.receivers) - 1, mask.scores, np.nan), size)
 
     # What was of no use at this size may be at a larger one, so nothing outside ranks below its first score.
     outside, mask.scores = np.maximum(mask.scores, first_scores), np.where(kept, mask.scores, -np.inf)
     for done in pace.phase("ranking") if size > 1 else ():
-        training.step(mask, max(1, size * SMALLEST_SHARE**done), rate)
+        training.step(mask, max(1, size * SMALLEST_SHARE**done), rate())
     scores = np.where(kept, mask.scores - mask.scores[kept].min() + outside.max(), outside)
     order = np.lexsort([scores, path_strengths(graph, scores) if is_edges else scores, kept])[::-1]
-    return Finding(
-        size / (1 + np.argsort(order)), {"steps": pace.n_taken, "hurried": pace.was_hurried, "inert": is_inert}
-    )
+    details = {"steps": pace.n_taken, "hurried": pace.was_hurried, "inert": is_inert}
+    return Finding(size / (1 + np.argsort(order)), details)
 
 
 def _top(scores: Scores, size: int) -> Members:

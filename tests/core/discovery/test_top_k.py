@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import recgap_core as recgap
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.circuits.graph import Graph
-from recgap_core.discovery import likeness, top_k
+from recgap_core.discovery import likeness, pace, top_k
 from recgap_core.discovery.connecting import connected_top, path_strengths
 from recgap_core.discovery.mask import Mask
 from recgap_core.scoring.judge import Judge, Readout
@@ -106,15 +106,17 @@ def test_a_run_repeats_to_the_bit_with_or_without_kept_batches(tmp_path, monkeyp
 def test_the_clock_hurries_a_run_that_would_be_late(seconds, monkeypatch):
     """On a clock by which each step takes a second."""
     taken, step = [], top_k._Training.step
-    monkeypatch.setattr(top_k, "time", SimpleNamespace(monotonic=taken.__len__))
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=taken.__len__))
 
     def timed(*arguments):
-        taken.append(step(*arguments))
+        step(*arguments)
+        taken.append(arguments[-1])
 
     monkeypatch.setattr(top_k._Training, "step", timed)
     found = recgap.discover(TASK, size=12, steps=200, seconds=seconds)
     assert found.details["hurried"] and found.circuit.size == 12
     assert 0.9 * seconds <= len(taken) <= max(seconds, 3)
+    assert max(taken) == pytest.approx(top_k.RATE / max(seconds, 30) ** 0.5, rel=0.15)  # as for so many steps
 
 
 def test_a_circuit_that_agrees_less_than_the_empty_one_gives_way(monkeypatch, tmp_path):
