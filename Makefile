@@ -4,6 +4,7 @@ WEIGHTS ?= replica
 WEIGHTS_DIR ?=
 DEVICE ?= auto
 SCHEDULER ?=
+REPOSITORY ?= $(if $(GITHUB_REPOSITORY),$(GITHUB_SERVER_URL)/$(GITHUB_REPOSITORY))
 # The quick profile starts from an empty store. Otherwise results go to the user's, so that a long run resumes.
 STORE ?= $(if $(filter quick,$(PROFILE)),_build/store)
 
@@ -29,6 +30,7 @@ book: .venv/installed
 	rm -rf _build
 	mkdir -p $(SOURCE)/notebooks
 	cp -R _config.yml _toc.yml book $(SOURCE)
+	$(if $(REPOSITORY),printf 'repository: {url: "%s"}\nhtml: {use_repository_button: true}\n' "$(REPOSITORY)" >> $(SOURCE)/_config.yml)
 	for notebook in $(filter-out %/explore.ipynb,$(CHAPTERS)); do \
 		echo "Running $$notebook"; \
 		$(PAPERMILL) $$notebook $(SOURCE)/$$notebook $(PLACE) $(SCALE) || exit 1; \
