@@ -16,6 +16,7 @@ parts:
       - file: notebooks/context
       - file: notebooks/selection
       - file: notebooks/curves
+      - file: notebooks/recommended
       - file: notebooks/explore
   - caption: The evidence
     chapters:

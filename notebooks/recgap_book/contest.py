@@ -10,13 +10,16 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import pandas as pd
+from scipy.special import stdtrit
 
 from recgap_book.discovery import size_of
+from recgap_book.grouped import Interval
 from recgap_book.panel import ON, label
 from recgap_book.settings import Settings
 from recgap_core.api import score
 from recgap_core.discovery.methods import RECOMMENDED
 from recgap_core.discovery.run import Run
+from recgap_core.ranking.uncertainty import CONFIDENCE
 from recgap_core.runs.discovery import obtain
 from recgap_core.runs.runner import Progress, Runner, Work
 from recgap_core.runs.store import Record
@@ -47,7 +50,7 @@ class Match:
     task: str
     model: str
     entrants: Sequence[Entrant]
-    is_held_out: bool = False  # it was first run once the method was frozen
+    remark: str
 
     @property
     def name(self) -> str:
@@ -78,6 +81,7 @@ MATCHES = (
             ours(1200, 57),
             ours(1200, 10, "a quarter of the time", n_prompts=16),
         ],
+        "The method was developed on this pair.",
     ),
 )
 
@@ -151,3 +155,9 @@ def contest(settings: Settings, is_planned: bool) -> pd.DataFrame:
         for pair, entries in games.items()
         for (name, run), record in zip(entries, settings.runner.map(Contest(settings.runner), entries), strict=True)
     )
+
+
+def mean_interval(by_seed: pd.Series) -> Interval:
+    """Student's."""
+    mean, margin = by_seed.mean(), stdtrit(len(by_seed) - 1, (1 + CONFIDENCE) / 2) * by_seed.sem()
+    return Interval(mean, mean - margin, mean + margin)
