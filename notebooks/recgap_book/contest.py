@@ -38,6 +38,7 @@ class Entrant(NamedTuple):
     method: str
     size: int
     settings: Mapping[str, Any]
+    n_seeds: int = N_SEEDS
 
 
 class Entry(NamedTuple):
@@ -51,6 +52,7 @@ class Match:
     model: str
     entrants: Sequence[Entrant]
     remark: str
+    has_margin: bool = True  # otherwise faithfulness divides by nearly nothing
 
     @property
     def name(self) -> str:
@@ -107,9 +109,9 @@ class Contest(Work[Entry]):
         circuits = {str(index): each.circuit for index, each in enumerate(found)}
         options: dict[str, Any] = {"interventions": "resample", "splits": "test", "device": runner.device}
         scores = score(circuits | {"empty": "empty"}, task, store=runner.store, **options).set_index("circuit")
-        rows = ({measure: float(scores[measure][name]) for measure in MEASURES} for name in circuits)
+        empty_q, rows = float(scores["q"]["empty"]), scores.loc[list(circuits), list(MEASURES)].to_numpy(float)
         return [
-            Record({}, row | {"empty_q": float(scores["q"]["empty"]), "connected": each.connected_size} | each.details)
+            Record({"measures": row}, {"empty_q": empty_q, "connected": each.connected_size} | each.details)
             for row, each in zip(rows, found, strict=True)
         ]
 
@@ -125,7 +127,8 @@ def entries_of(task: Task, entrants: Sequence[Entrant], n_seeds: int, n_prompts:
         Entry(name, Run.of(own, method, size, seed, **{"n_prompts": n_prompts, **settings}))
         for seed in range(n_seeds)
         for own in [dealt(task, seed, n_seeds)]
-        for name, method, size, settings in entrants
+        for name, method, size, settings, own_seeds in entrants
+        if seed < own_seeds
     ]
 
 
@@ -150,14 +153,18 @@ def contest(settings: Settings, is_planned: bool) -> pd.DataFrame:
         games = {match.name: planned(match) for match in MATCHES}
     else:
         games = {label(task.name): improvised(task, settings) for task in settings.tasks()}
-    return pd.DataFrame(
-        {"pair": pair, "entrant": name, "method": run.method, "size": run.size, "seed": run.seed} | record.details
+    rows = pd.DataFrame(
+        {"pair": pair, "entrant": name, "method": run.method, "size": run.size, "seed": run.seed}
+        | dict(zip(MEASURES, record.arrays["measures"], strict=True))
+        | record.details
         for pair, entries in games.items()
         for (name, run), record in zip(entries, settings.runner.map(Contest(settings.runner), entries), strict=True)
     )
+    is_unscaled = rows["pair"].isin([match.name for match in MATCHES if not match.has_margin])
+    return rows.assign(faithfulness=rows["faithfulness"].mask(is_unscaled))
 
 
 def mean_interval(by_seed: pd.Series) -> Interval:
     """Student's."""
-    mean, margin = by_seed.mean(), stdtrit(len(by_seed) - 1, (1 + CONFIDENCE) / 2) * by_seed.sem()
+    mean, margin = by_seed.mean(), stdtrit(by_seed.count() - 1, (1 + CONFIDENCE) / 2) * by_seed.sem()
     return Interval(mean, mean - margin, mean + margin)

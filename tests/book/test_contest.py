@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import ttest_rel
 
 import recgap_core as recgap
-from recgap_book.contest import MATCHES, Contest, entries_of, ours, planned, rivals
+from recgap_book.contest import MATCHES, MEASURES, Contest, entries_of, ours, planned, rivals
 from recgap_book.settings import with_shipped
 from recgap_core.runs.runner import Runner
 from tests.book.notebooks import defined_in
@@ -18,7 +18,7 @@ def test_seeds_share_no_test_prompt_and_their_scores_are_those_of_the_verbs(tmp_
     found = recgap.discover(task, size=8, seed=1, steps=5, n_prompts=4)
     rows = recgap.score(found, task, interventions="resample", splits="test", per_prompt=True)
     expected = rows.query("donor == 0 and prompt % 3 == 1")["kl"].mean()
-    assert records[3].details["kl"] == pytest.approx(expected, rel=1e-4)
+    assert records[3].arrays["measures"][MEASURES.index("kl")] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_verdicts_are_paired_and_against_the_best_rival():
