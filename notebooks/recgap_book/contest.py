@@ -29,7 +29,7 @@ from recgap_core.tasks.built_in import load_task
 from recgap_core.tasks.task import Task
 
 N_SEEDS, N_DISCOVERY, N_TEST = 5, 100, 160  # prompts for each seed
-MODELS = {"gpt2": "GPT-2"}
+MODELS = {"gpt2": "GPT-2", "EleutherAI/pythia-70m": "Pythia-70m"}
 MEASURES = ("q", "kl", "faithfulness")
 
 
@@ -84,6 +84,20 @@ MATCHES = (
             ours(1200, 10, "a quarter of the time", n_prompts=16),
         ],
         "The method was developed on this pair.",
+    ),
+    Match(
+        "ioi-mixed",
+        "EleutherAI/pythia-70m",
+        [
+            *rivals(700, 6, steps=50, learning_rate=0.3, penalty=0.3),
+            *rivals(1600, 6, steps=50, learning_rate=0.3, penalty=0.15),
+            ours(700, 48),
+            ours(1600, 45),
+            ours(1600, 10, "a quarter of the time", n_prompts=16),
+        ],
+        "The method first ran on this model once it was frozen. The model hardly does the task, so Q asks for its "
+        "narrow choices, right or wrong.",
+        has_margin=False,
     ),
 )
 
