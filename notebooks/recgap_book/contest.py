@@ -82,6 +82,8 @@ MATCHES = (
             ours(900, 64),
             ours(1200, 57),
             ours(1200, 10, "a quarter of the time", n_prompts=16),
+            ours(900, 64, "KL alone", objective="kl")._replace(n_seeds=3),
+            ours(900, 1, "no training")._replace(n_seeds=3),
         ],
         "The method was developed on this pair.",
     ),
