@@ -105,8 +105,9 @@ def discover(
     scheduler: str | None = None,
     **settings: object,
 ) -> Discovery:
-    """A circuit of exactly `size` components, by default the reference's number, by eap, eap-ig, acdc or edge-sp.
+    """A circuit of exactly `size` components, by default the reference's number.
 
+    The `method` is top-k, which takes up to `seconds=300`, or one of the paper's: eap, eap-ig, acdc or edge-sp.
     The `unit` is "edge", "node" (heads and MLPs) or "head": by default the reference's, or else edges. The seed draws
     the discovery prompts, their donors and any noise. `settings` override the method's defaults. The `objective` among
     them may be a function to raise, as in the `metrics` of `score`.
