@@ -52,7 +52,7 @@ class Plan:
 SO_FAR = replace(
     Plan(),
     subjects=(("ioi-mixed", "gpt2"), ("greater-than", "gpt2")),
-    seeds={"eap": 6, "eap-ig": 6},
+    seeds={"eap": 8, "eap-ig": 8},
     few_seeds=0,
     acdc={},
     reach={"gpt2": 2000},
