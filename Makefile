@@ -30,7 +30,7 @@ book: .venv/installed
 	rm -rf _build
 	mkdir -p $(SOURCE)/notebooks
 	cp -R _config.yml _toc.yml book $(SOURCE)
-	$(if $(REPOSITORY),printf 'repository: {url: "%s"}\nhtml: {use_repository_button: true}\n' "$(REPOSITORY)" >> $(SOURCE)/_config.yml)
+	$(if $(REPOSITORY),sed 's|^\( *\)navbar_persistent:|\1repository_url: "$(REPOSITORY)"\n\1use_repository_button: true\n&|' _config.yml > $(SOURCE)/_config.yml)
 	for notebook in $(filter-out %/explore.ipynb,$(CHAPTERS)); do \
 		echo "Running $$notebook"; \
 		$(PAPERMILL) $$notebook $(SOURCE)/$$notebook $(PLACE) $(SCALE) || exit 1; \
