@@ -39,15 +39,20 @@ def hooked_loss(scene, change):
     return sum(loss_of(by_branch(run, scene.branches, *row)[-scene.n_scored :]) for row in rows)
 
 
+def hooked_at_random_gates(scene, graph, seed, density):
+    """A gate for each edge, and the oracle's loss there."""
+    rng = np.random.default_rng(seed)
+    values = torch.tensor(rng.random(len(graph.edges)) * (rng.random(len(graph.edges)) < density), requires_grad=True)
+    return values, hooked_loss(
+        scene, lambda edge, live, clean, donor: (1 - values[graph.edge_index(edge)]) * (donor - live)
+    )
+
+
 @settings(max_examples=25)
 @given(scenes(), seeds, st.sampled_from([0.1, 0.3, 1.0]))
 def test_the_gradient_at_open_gates_matches_autograd(scene, seed, density):
-    (run, loss), rng = resampled(scene), np.random.default_rng(seed)
-    graph = run.graph
-    values = torch.tensor(rng.random(len(graph.edges)) * (rng.random(len(graph.edges)) < density), requires_grad=True)
-    expected = hooked_loss(
-        scene, lambda edge, live, clean, donor: (1 - values[graph.edge_index(edge)]) * (donor - live)
-    )
+    run, loss = resampled(scene)
+    values, expected = hooked_at_random_gates(scene, graph := run.graph, seed, density)
     expected.backward()
 
     gates = values.new_zeros(graph.legal.shape).masked_scatter(torch.tensor(graph.legal), values.detach())

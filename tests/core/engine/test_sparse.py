@@ -10,19 +10,15 @@ from torch.testing import assert_close
 
 from recgap_core.circuits.circuit import Circuit
 from recgap_core.engine.sparse import Recorded, run_sparse
-from tests.core.engine.test_gradients import hooked_loss, resampled
+from tests.core.engine.test_gradients import hooked_at_random_gates, resampled
 from tests.strategies import scenes, seeds
 
 
 @settings(max_examples=30)
 @given(scenes(), seeds, st.sampled_from([0.15, 0.4, 1.0]))
 def test_the_loss_and_its_gradient_at_open_gates(scene, seed, density):
-    (run, loss), rng = resampled(scene), np.random.default_rng(seed)
-    graph = run.graph
-    values = torch.tensor(rng.random(len(graph.edges)) * (rng.random(len(graph.edges)) < density), requires_grad=True)
-    expected = hooked_loss(
-        scene, lambda edge, live, clean, donor: (1 - values[graph.edge_index(edge)]) * (donor - live)
-    )
+    run, loss = resampled(scene)
+    values, expected = hooked_at_random_gates(scene, graph := run.graph, seed, density)
     gates = values.new_zeros(graph.legal.shape).masked_scatter(torch.tensor(graph.legal), values)
     (value,) = loss(run_sparse(recorded := Recorded.of(run), gates))
     assert_close(value, expected)
